@@ -1,0 +1,50 @@
+"""Doing one action, wherever that happens."""
+
+import pkgutil
+from typing import Any
+
+import msgspec
+
+from store.actions import Action
+from store.digests import Digest, Ref, decode, encode
+from store.errors import FAILURE, Error, Problem
+from store.objects import Damaged, Objects
+from store.rule import Resources, Rule, Work
+
+
+class Done(msgspec.Struct, frozen=True, tag=True):
+    result: bytes
+    outputs: list[Digest]
+    discovered: dict[str, str]
+    evidence: Ref[dict[str, Any]] | None
+    counts: dict[str, int]
+    mishaps: list[str]
+
+
+class Refused(msgspec.Struct, frozen=True, tag=True):
+    problems: tuple[Problem, ...]
+    status: int = FAILURE
+
+
+class LacksInput(msgspec.Struct, frozen=True, tag=True):
+    digest: Digest
+
+
+Outcome = Done | Refused | LacksInput
+
+
+def perform(action: Action, objects: Objects, resources: Resources) -> Outcome:
+    """Run an action that this program's scheduler made. One read from a store is never run."""
+    rule: Rule[Any] = decode(action.arguments, pkgutil.resolve_name(action.rule))
+    work = Work(objects, resources)
+    outputs: dict[Digest, None] = {}
+    try:
+        result = encode(rule.run(work), outputs.setdefault)
+        evidence = objects.put(work.evidence) if work.evidence else None
+    except Damaged as damage:
+        return LacksInput(damage.digest)
+    except Error as error:
+        return Refused(error.problems, error.status)
+    except OSError as error:
+        return Refused(Error.from_os(error).problems)
+    return Done(result, list(outputs), work.discovered, evidence, work.counts, work.mishaps)
