@@ -1,0 +1,1 @@
+"""The domain, as pure rules: packs, oracles, the gate, generation, publication, translation and scoring."""

@@ -1,0 +1,1 @@
+"""The generation config: its keys, and the rules that hold between them."""

@@ -1,0 +1,1 @@
+"""Reading the files that users write: text, JSON and YAML, with every mistake placed and explained."""

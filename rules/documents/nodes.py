@@ -1,0 +1,161 @@
+"""YAML 1.1 as a tree that remembers lines and spellings, and holds only JSON data."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import yaml
+
+from rules.documents.text import MAX_DEPTH, TOO_DEEP, decode_text
+from store.errors import Error, Problem, refuse
+
+MAX_VALUES = 2_000_000  # With aliases written out.
+MAX_CHARACTERS = 100_000_000
+
+_resolver = yaml.resolver.Resolver()
+_constructor = yaml.constructor.SafeConstructor()
+_TAG = "tag:yaml.org,2002:"
+_TYPED = {_TAG + name for name in ("null", "bool", "int", "float")}
+_TEXTUAL = {_TAG + name for name in ("str", "timestamp", "merge", "value")}
+
+
+class Node(msgspec.Struct, frozen=True):
+    """A scalar, a list of nodes or a mapping of them. Keys and dates are the text as typed."""
+
+    value: Any
+    where: str
+    typed: str | None = None  # A scalar's spelling: `no` and `1.10` are text where text is wanted.
+    bare: bool = False  # Written without quotes.
+    values: int = 1
+    characters: int = 0
+    depth: int = 0
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
+
+    def place(self, *keys: str | int) -> str:
+        """Where the value at this path is written or, if it is absent, its nearest parent."""
+        try:
+            return str(self.value[keys[0]].place(*keys[1:]))
+        except (LookupError, TypeError):
+            return self.where
+
+    def with_value(self, keys: list[str], value: "Node") -> "Node":
+        if not keys:
+            return value
+        children = dict(self.value) if isinstance(self.value, dict) else {}
+        children[keys[0]] = children.get(keys[0], Node(None, value.where)).with_value(keys[1:], value)
+        return Node(children, self.where)
+
+
+def parse_yaml(data: bytes, name: str) -> Node:
+    text = decode_text(data, name)
+    try:
+        return _Composer(name, yaml.parse(text, yaml.CSafeLoader)).document()
+    except yaml.MarkedYAMLError as error:
+        marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
+        lines = text.split("\n")
+        has_tab = any("\t" in line for number in marks for line in lines[number : number + 1])
+        mend = "Indent with spaces, not tabs." if has_tab else _SYNTAX_MEND
+        begun = f" ({error.context}, from line {marks[-1] + 1})" if error.context else ""
+        raise Error.at(f"{name}:{marks[0] + 1}", f"is not YAML: {error.problem}{begun}", mend) from None
+    except yaml.YAMLError as error:
+        raise Error.at(name, f"is not YAML: {str(error).splitlines()[0]}", "Remove that character.") from None
+
+
+_SYNTAX_MEND = "Check the indentation, and put quotes around text that starts with `{` or holds `: `."
+
+
+class _Composer:
+    """Builds nodes from parser events, so that limits apply before anything grows."""
+
+    def __init__(self, name: str, events: Iterator[Any]) -> None:
+        self._name = name
+        self._events = events
+        self._anchors: dict[str, Node] = {}
+        self._problems: list[Problem] = []
+
+    def document(self) -> Node:
+        roots = [self._node(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
+        roots = [root for root in roots if root.value is not None]
+        if len(roots) > 1:
+            self._problems.append(Problem(roots[1].where, "a second document begins", "Remove the `---`."))
+        refuse(self._problems)
+        return roots[0] if roots else Node(None, self._name)
+
+    def _node(self, event: Any, depth: int) -> Node:
+        where = f"{self._name}:{event.start_mark.line + 1}"
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise Error.at(where, f"*{event.anchor} has no anchor", f"Define &{event.anchor} above it.")
+            return self._anchors[event.anchor]
+        if depth > MAX_DEPTH:
+            raise Error.at(where, TOO_DEEP, "Flatten the data.")
+        if isinstance(event, yaml.ScalarEvent):
+            node = self._scalar(event, where)
+        else:
+            node = self._collection(event, where, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _scalar(self, event: Any, where: str) -> Node:
+        value = text = event.value
+        tag = event.tag or _resolver.resolve(yaml.ScalarNode, text, event.implicit)
+        try:
+            if tag in _TYPED:
+                value = _constructor.yaml_constructors[tag](_constructor, yaml.ScalarNode(tag, text))
+            if tag not in _TYPED | _TEXTUAL or (isinstance(value, float) and not math.isfinite(value)):
+                raise ValueError(text)
+        except (ValueError, KeyError):
+            self._problems.append(Problem(where, f"`{text[:40]}` is not JSON data", "Put it in quotes."))
+        return Node(value, where, text, bare=not event.style, characters=len(text))
+
+    def _collection(self, start: Any, where: str, depth: int) -> Node:
+        children = []
+        for event in self._events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                break
+            children.append(self._node(event, depth + 1))
+        values = 1 + sum(child.values for child in children)
+        characters = sum(child.characters for child in children)
+        height = 1 + max((child.depth for child in children), default=0)
+        if height > MAX_DEPTH:
+            raise Error.at(where, TOO_DEEP, "Flatten the data.")
+        if values > MAX_VALUES or characters > MAX_CHARACTERS:
+            cause = (
+                f"holds more than {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters, counting aliases"
+            )
+            raise Error.at(where, cause, "Nest fewer aliases.")
+        value = self._mapping(children) if isinstance(start, yaml.MappingStartEvent) else children
+        return Node(value, where, values=values, characters=characters, depth=height)
+
+    def _mapping(self, children: list[Node]) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key, node in zip(children[::2], children[1::2], strict=True):
+            if key.typed is None:
+                self._problems.append(Problem(key.where, "a key is not text", _SYNTAX_MEND))
+            elif key.typed == "<<" and key.bare:
+                merged |= self._merge(node)
+            elif key.typed in own:
+                cause = f"the key `{key.typed}` is repeated (first at {own[key.typed].where})"
+                self._problems.append(Problem(key.where, cause, "Keep one of them."))
+            else:
+                # A block starts on the line after its key, and people look for the key.
+                own[key.typed] = msgspec.structs.replace(node, where=key.where)
+        return merged | own
+
+    def _merge(self, node: Node) -> dict[str, Node]:
+        sources = node.value if isinstance(node.value, list) else [node]
+        if not all(isinstance(source.value, dict) for source in sources):
+            self._problems.append(
+                Problem(node.where, "`<<` merges only mappings", "Give it an alias of one.")
+            )
+            return {}
+        return {key: value for source in reversed(sources) for key, value in source.value.items()}

@@ -1,0 +1,80 @@
+"""Text and JSON as people save them."""
+
+import io
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rules.canonical import canonical
+from store.errors import Error
+
+MAX_DEPTH = 64
+TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+
+
+def read_file(path: Path, mend: str = "") -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise Error.at(path, f"cannot be read: {error.strerror}", mend) from None
+
+
+def decode_text(data: bytes, name: str) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Error.at(f"{name}:{line}", "is not UTF-8 text", "Save the file as UTF-8.") from None
+
+
+def parse_json(data: bytes, name: str) -> Any:
+    text = decode_text(data, name)
+    try:
+        value = json.loads(text, parse_constant=_refuse_constant)
+        if nests_too_deep(value):
+            raise RecursionError
+        canonical(value).encode()
+    except json.JSONDecodeError as error:
+        mend = "JSON needs double quotes, and allows no comments and no comma after the last item."
+        raise Error.at(f"{name}:{error.lineno}", f"is not JSON: {error.msg}", mend) from None
+    except RecursionError:
+        raise Error.at(name, TOO_DEEP, "Flatten the data.") from None
+    except ValueError as error:
+        mend = "Use finite numbers and whole Unicode characters."
+        raise Error.at(name, f"holds a value that is not JSON: {error}", mend) from None
+    return value
+
+
+def nests_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [
+            each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)
+        ]
+        if not containers:
+            return False
+        level = [child for container in containers for child in container]
+    return True
+
+
+def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    from difflib import get_close_matches
+
+    by_folded = {name.lower(): name for name in known}
+    matches = get_close_matches(word.lower(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The mend for a name that is not among the known ones."""
+    names = list(known)
+    if match := closest(word, names):
+        return f"Did you mean `{match}`?"
+    return (
+        f"Use one of: {', '.join(names[:20])}{', ...' * (len(names) > 20)}." if names else "Declare it first."
+    )
+
+
+def _refuse_constant(word: str) -> NoReturn:
+    raise ValueError(word)

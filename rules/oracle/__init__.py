@@ -1,0 +1,1 @@
+"""Running a pack's code: one interface for generation, the gate and evaluation."""

@@ -1,0 +1,1 @@
+"""Oracle packs: their formats, their snapshot, and what `prepare` makes of them."""
