@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,14 +52,14 @@ def locked(path: Path, *, wait: bool = False) -> Iterator[None]:
         os.close(descriptor)
 
 
-def files_below(root: Path) -> Iterator[str]:
+def files_below(root: Path, skip: Container[str] = ()) -> Iterator[str]:
     """The relative name of everything but directories. Links are listed, not followed."""
     try:
-        entries = list(os.scandir(root))
+        entries = [entry for entry in os.scandir(root) if entry.name not in skip]
     except (FileNotFoundError, NotADirectoryError):
         return
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
-            yield from (f"{entry.name}/{name}" for name in files_below(root / entry.name))
+            yield from (f"{entry.name}/{name}" for name in files_below(root / entry.name, skip))
         else:
             yield entry.name

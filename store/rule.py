@@ -57,11 +57,7 @@ class Rule(msgspec.Struct, Generic[Output], frozen=True):
     """
 
     libraries: ClassVar[tuple[str, ...]] = ()  # Distributions whose version shapes the output.
-
-    @property
-    def is_cheap(self) -> bool:
-        """Whether a dry run may do this action, to see further ahead."""
-        return False
+    is_cheap: ClassVar[bool] = False  # Whether a dry run may do it, to see further ahead.
 
     def run(self, work: Work) -> Output:
         raise NotImplementedError

@@ -1,31 +1,27 @@
 """The order of work. A build is a plain function that starts actions and waits for those it needs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any, Generic, Literal, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
 from store.actions import Action, Record
 from store.digests import ActionKey, Digest, decode, encode
-from store.errors import FAILURE, Error
+from store.engine import Engine
+from store.errors import Error
 from store.executors import Executor
 from store.jobs import Done, LacksInput, Outcome, Refused
-from store.local import Store
 from store.objects import Damaged
 from store.rule import Rule, output_type, rule_name
 from store.runs import Step
-from store.staleness import Rebuilder
 from store.toolchain import library_version
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-
-Mode = Literal["build", "check", "dry"]  # `check` reruns what is cached; `dry` runs only what is cheap.
-Progress = Callable[[str, int, int], None]  # A stage, and how many of its started actions have finished.
 
 
 class Unknown(Exception):
@@ -48,39 +44,11 @@ class Pending(Generic[T_co]):
     failure: Exception | None = None
 
 
-@dataclass
-class Effort:
-    """What one invocation did."""
-
-    executed: int = 0
-    local_hits: int = 0
-    remote_hits: int = 0
-    counts: Counter[str] = field(default_factory=Counter)
-    mishaps: list[str] = field(default_factory=list)
-    evicted: list[str] = field(default_factory=list)  # Cached actions that gave another output when rerun.
-    repaired: set[Digest] = field(default_factory=set)
-
-
 class Scheduler:
-    def __init__(
-        self,
-        store: Store,
-        rebuilder: Rebuilder,
-        executor: Executor,
-        *,
-        code: Digest,
-        effort: Effort,
-        mode: Mode = "build",
-        progress: Progress | None = None,
-    ) -> None:
-        self.store = store
-        self.mode = mode
-        self.effort = effort
+    def __init__(self, engine: Engine, executor: Executor) -> None:
         self.asked: dict[ActionKey, Pending[Any]] = {}
-        self._rebuilder = rebuilder
+        self._engine = engine
         self._executor = executor
-        self._code = code
-        self._progress = progress
         self._finished: SimpleQueue[Pending[Any]] = SimpleQueue()
         self._begun: Counter[str] = Counter()
         self._ended: Counter[str] = Counter()
@@ -90,7 +58,7 @@ class Scheduler:
         inputs: dict[Digest, None] = {}
         arguments = msgspec.Raw(encode(rule, inputs.setdefault))
         libraries = {name: library_version(name) for name in ("msgspec", *rule.libraries)}
-        action = Action(rule_name(type(rule)), self._code, libraries, arguments)
+        action = Action(rule_name(type(rule)), self._engine.code, libraries, arguments)
         key = action.key()
         if key not in self.asked:
             self.asked[key] = Pending(stage, subject, key, action, list(inputs), output_type(type(rule)))
@@ -126,25 +94,12 @@ class Scheduler:
     def trace(self) -> list[Step]:
         return [Step(each.stage, each.subject, each.record) for each in self.asked.values() if each.record]
 
-    def repairing(self, build: Callable[[], T]) -> T:
-        """Call `build` until it meets no damage. Each time, only what made the lost objects runs again."""
-        while True:
-            try:
-                return build()
-            except Damaged as damage:
-                if damage.digest in self.effort.repaired:
-                    cause = f"object {damage.digest} was damaged again as soon as it was made"
-                    raise Error.at(self.store.root, cause, "Check the disk.", status=FAILURE) from None
-                self.effort.repaired.add(damage.digest)
-                self._rebuilder.distrust()
-                self.asked.clear()
-
     def _begin(self, pending: Pending[Any], rule: Rule[Any]) -> None:
-        pending.record = self._rebuilder.reusable(pending.key)
+        pending.record = self._engine.rebuilder.reusable(pending.key)
         pending.is_stale = pending.record is None
-        if pending.record and self.mode != "check":
-            self.effort.local_hits += 1
-        elif self.mode == "dry" and not rule.is_cheap:
+        if pending.record and self._engine.mode != "check":
+            self._engine.effort.local_hits += 1
+        elif self._engine.mode == "dry" and not rule.is_cheap:
             pending.failure = Unknown(pending.stage)
         else:
             pending.future = self._executor.submit(pending.action)
@@ -168,18 +123,17 @@ class Scheduler:
         pending.record = Record(
             pending.key, pending.action, pending.inputs, result, done.outputs, done.discovered, done.evidence
         )
-        self.effort.executed += 1
-        self.effort.counts.update(done.counts)
-        self.effort.mishaps += done.mishaps
-        if done.mishaps or self.mode == "dry":
+        effort = self._engine.effort
+        effort.executed += 1
+        effort.counts.update(done.counts)
+        effort.mishaps += done.mishaps
+        if done.mishaps or self._engine.mode == "dry":
             return
         if cached and cached.result != result:
-            self.effort.evicted.append(
-                f"{pending.stage} {pending.subject}".strip() + f" ({pending.key[:12]})"
-            )
-        self.store.actions.put(pending.record)
+            effort.evicted.append(f"{pending.stage} {pending.subject}".strip() + f" ({pending.key[:12]})")
+        self._engine.store.actions.put(pending.record)
 
     def _report(self, stage: str, counter: Counter[str]) -> None:
         counter[stage] += 1
-        if self._progress:
-            self._progress(stage, self._ended[stage], self._begun[stage])
+        if self._engine.progress:
+            self._engine.progress(stage, self._ended[stage], self._begun[stage])

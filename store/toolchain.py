@@ -16,9 +16,8 @@ def source_digest(*packages: ModuleType) -> Digest:
     digests = {}
     for package in packages:
         root = Path(package.__path__[0])
-        for name in sorted(files_below(root)):
-            if "__pycache__" not in name:
-                digests[f"{package.__name__}/{name}"] = digest_of((root / name).read_bytes())
+        for name in sorted(files_below(root, skip={"__pycache__"})):
+            digests[f"{package.__name__}/{name}"] = digest_of((root / name).read_bytes())
     return digest_of(encode(digests))
 
 
