@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, to_builtins
 
 from rules.canonical import Json
 from rules.documents.typed import Count, Seconds, Text
@@ -158,3 +158,10 @@ class Settings(Block, frozen=True):
     @property
     def is_smoke_run(self) -> bool:
         return self.lineage.policy == "smoke_no_publication"
+
+    @property
+    def balances(self) -> bool:
+        """Whether `dedup_balancing` runs. Balancing needs no embeddings, so any limit or mix turns it on."""
+        budgets = {"tasks_per_category", "candidate_tasks_per_category"}
+        has_targets = bool(to_builtins(self.task_generation).keys() - budgets)
+        return self.semantic_deduplication_config.enabled or has_targets

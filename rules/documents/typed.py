@@ -34,9 +34,9 @@ def read(node: Node, kind: type[T]) -> T:
     return value
 
 
-def read_leniently(node: Node, kind: type[T]) -> tuple[T, list[Problem]]:
+def read_leniently(node: Node, kind: type[T], whole: str = "the file") -> tuple[T, list[Problem]]:
     """Also the problems. A wrong value is left as its default, or as None if it has none."""
-    reader = _Reader()
+    reader = _Reader(whole)
     return cast(T, reader.value(node, _type_info(kind), "")), reader.problems
 
 
@@ -62,7 +62,8 @@ _WRONG = object()
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, whole: str) -> None:
+        self._whole = whole
         self.problems: list[Problem] = []
 
     def value(self, node: Node, kind: types.Type, path: str) -> Any:
@@ -79,7 +80,7 @@ class _Reader:
             mend = suggestion(node.typed, map(str, kind.values))
         elif isinstance(node.value, dict) and any(isinstance(each, types.StrType) for each in _choices(kind)):
             mend += " Text that starts with `{` or holds `: ` needs quotes."
-        self.problems.append(Problem(node.where, f"{path or 'the file'} cannot be {found}", mend))
+        self.problems.append(Problem(node.where, f"{path or self._whole} cannot be {found}", mend))
         return _WRONG
 
     def _attempt(self, node: Node, kind: types.Type, path: str) -> Any:

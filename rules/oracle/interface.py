@@ -59,7 +59,7 @@ class Description(Struct, frozen=True):
     tools: list[str] = []
     missing_symbols: list[str] = []
     backend_error: str | None = None
-    assertions: dict[str, bool] = {}  # By name: whether it takes the four keywords.
+    assertions: dict[str, bool] | None = None  # By name: whether it takes the four keywords.
     assertions_error: str | None = None
 
 

@@ -1,0 +1,118 @@
+"""Episodes as rules run them: counted, retried after a mishap, and repeated to prove them deterministic."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from typing import TypeVar
+
+from rules.oracle import outside
+from rules.oracle.forking import ForkServer
+from rules.oracle.interface import Fault, Operation, Session
+from rules.oracle.spec import OracleSpec
+from store.objects import Objects
+from store.rule import Work
+
+T = TypeVar("T")
+Attempt = list[bytes] | Fault
+
+EPISODES = "oracle_episodes"
+
+
+class Servers(ExitStack):
+    """One process's servers for one oracle. Two hash seeds expose set order; two imports, import-time ids."""
+
+    def __init__(self, spec: OracleSpec, objects: Objects) -> None:
+        super().__init__()
+        self.started: list[ForkServer] = []
+        self.observed: dict[str, str] = {"python": outside.observe("python")}
+        self.unsettled: set[str] = set()
+        self.trusts_warm = True
+        self._spec = spec
+        self._objects = objects
+
+    @cached_property
+    def first(self) -> ForkServer:
+        return self._server(hash_seed=1)
+
+    @cached_property
+    def second(self) -> ForkServer:
+        return self._server(hash_seed=2)
+
+    @cached_property
+    def warm(self) -> Session:
+        """A session that is reset, not forked, between episodes. It can only confirm what `first` said."""
+        return self.enter_context(self._server(hash_seed=2, watched=False).session())
+
+    def look_outside(self) -> None:
+        for server in self.started:
+            for name in set(filter(None, map(outside.name_of, server.seen))) - self.observed.keys():
+                self.observed[name] = outside.observe(name)
+                # The digest must be of what the pack read, not of an edit made since.
+                if (path := outside.location(name)) and path.stat().st_ctime_ns >= server.started_at:
+                    self.unsettled.add(str(path))
+            server.seen.clear()
+
+    def _server(self, *, hash_seed: int, watched: bool = True) -> ForkServer:
+        server = ForkServer(self._spec, self._objects, hash_seed=hash_seed, watched=watched)
+        self.started.append(self.enter_context(closing(server)))
+        return server
+
+
+class Episodes:
+    def __init__(self, servers: Servers, work: Work) -> None:
+        self._servers = servers
+        self._work = work
+
+    def play(self, subject: str, script: Callable[[Session], T]) -> T | Fault:
+        """Run a script in a fresh session."""
+        return self._play(self._servers.first, subject, script)
+
+    def once(self, subject: str, operations: Sequence[Operation]) -> Attempt:
+        return self.play(subject, lambda session: session.run(operations))
+
+    def again(self, subject: str, operations: Sequence[Operation]) -> Attempt:
+        """Like `once`, under the other hash seed and after another import."""
+        return self._play(self._servers.second, subject, lambda session: session.run(operations))
+
+    def twice(self, subject: str, operations: Sequence[Operation]) -> tuple[Attempt, Attempt]:
+        """Two independent runs of an episode that begins with a reset."""
+        first = self.once(subject, operations)
+        if isinstance(first, Fault):
+            return first, first
+        if self._servers.trusts_warm:
+            self._work.counts[EPISODES] += 1
+            try:
+                if self._servers.warm.run(operations) == first:
+                    return first, first
+            except Fault:
+                self._servers.trusts_warm = False
+        second = self.again(subject, operations)
+        if second == first:  # So `reset` forgets something, and only a fork is fresh.
+            self._servers.trusts_warm = False
+        return first, second
+
+    def _play(self, server: ForkServer, subject: str, script: Callable[[Session], T]) -> T | Fault:
+        for is_retry in (False, True):
+            self._work.counts[EPISODES] += 1
+            try:
+                with server.session() as session:
+                    return script(session)
+            except Fault as raised:
+                fault = raised
+            if not fault.is_mishap:
+                break
+            if is_retry:
+                self._work.mishaps.append(f"{subject}: {fault.detail}")
+        return fault
+
+
+@contextmanager
+def episodes(work: Work, spec: OracleSpec) -> Iterator[Episodes]:
+    """The oracle for one action. What the pack read outside its tree becomes an input of that action."""
+    servers = work.resources.share(spec, lambda: Servers(spec, work.objects))
+    yield Episodes(servers, work)
+    for server in servers.started:
+        server.check_tree()
+    servers.look_outside()
+    work.discovered |= servers.observed
+    work.mishaps += [f"{path} changed while the pack was using it" for path in sorted(servers.unsettled)]

@@ -1,0 +1,34 @@
+"""Entries of tools.json."""
+
+from rules.canonical import Json
+
+
+def model_facing(tool: Json) -> Json:
+    """What a model is shown: none of the `x-` flags."""
+    function = tool["function"]
+    shown = {key: function[key] for key in ("description", "strict") if function.get(key) is not None}
+    shown |= {"name": function["name"], "parameters": function.get("parameters")}
+    return {"type": tool.get("type", "function"), "function": shown}
+
+
+def parameters_of(tool: Json) -> Json:
+    parameters = tool["function"].get("parameters")
+    return parameters if isinstance(parameters, dict) else {}
+
+
+def property_of(tool: Json, name: str) -> object:
+    """The schema written for a top-level parameter, or None. The tool need not be sound."""
+    properties = parameters_of(tool).get("properties")
+    return properties.get(name) if isinstance(properties, dict) else None
+
+
+def mutates(tool: Json) -> bool:
+    return tool.get("x-mutates") is True
+
+
+def needs_confirmation(tool: Json) -> bool:
+    return tool.get("x-requires-confirmation") is True
+
+
+def tool_place(name: str) -> str:
+    return f"tool {name}"
