@@ -1,0 +1,164 @@
+"""Each tool is well formed, and its schema can be satisfied."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from referencing.jsonschema import DRAFT202012
+
+from rules.canonical import Json, canonical
+from rules.documents.text import closest
+from rules.gate.report import Failure, failure
+from rules.pack.parameters import Parameters, resolve
+from rules.pack.tools import needs_confirmation, property_of, tool_place
+
+Defect = tuple[str, str, str]  # Reason, cause and mend.
+
+_META = Draft202012Validator(
+    Draft202012Validator.META_SCHEMA, format_checker=Draft202012Validator.FORMAT_CHECKER
+)
+_KEYWORDS = {
+    *Draft202012Validator.VALIDATORS,
+    "description",
+    "default",
+    "title",
+    "examples",
+    "$defs",
+    "definitions",
+}
+_KEYWORDS |= {
+    "$schema",
+    "$comment",
+    "then",
+    "else",
+    "minContains",
+    "maxContains",
+    "deprecated",
+    "readOnly",
+    "writeOnly",
+}
+_BOUNDS = (("minimum", "maximum"), ("minLength", "maxLength"), ("minItems", "maxItems"))
+
+
+def check(tools: dict[str, Json], confirmation_parameter: str) -> Iterator[Failure]:
+    for name, tool in tools.items():
+        defects = list(_entry_defects(tool)) or list(_schema_defects(tool["function"]["parameters"]))
+        if needs_confirmation(tool) and property_of(tool, confirmation_parameter) is None:
+            cause = f"x-requires-confirmation needs a `{confirmation_parameter}` parameter"
+            defects.append(("missing_confirm_param", cause, "Add it to the properties, as a boolean."))
+        yield from (
+            failure(reason, tool_place(name), cause, mend, tool=name) for reason, cause, mend in defects
+        )
+
+
+def _entry_defects(tool: Json) -> Iterator[Defect]:
+    function = tool["function"]
+    parameters = function.get("parameters")
+    flags = {key: tool[key] for key in ("x-mutates", "x-requires-confirmation") if key in tool}
+    demands = [
+        ("type", tool.get("type", "function") == "function", '"function"'),
+        ("description", isinstance(function.get("description"), str | None), "text"),
+        ("strict", isinstance(function.get("strict"), bool | None), "true or false"),
+        (
+            "parameters",
+            isinstance(parameters, dict) and parameters.get("type", "object") == "object",
+            _OBJECT,
+        ),
+        *((key, isinstance(value, bool), "true or false") for key, value in flags.items()),
+    ]
+    yield from (
+        ("invalid_tool_definition", f"`{key}` is wrong", f"Make it {wanted}.")
+        for key, holds, wanted in demands
+        if not holds
+    )
+    for key in [key for key in tool if key not in flags] + [key for key in function if key.startswith("x")]:
+        if meant := closest(key, ("x-mutates", "x-requires-confirmation"), 0.85):
+            yield (
+                "invalid_tool_definition",
+                f"`{key}` has no effect there",
+                f"Write `{meant}`, beside `function`.",
+            )
+
+
+_OBJECT = 'a schema such as {"type": "object", "properties": {}}'
+
+
+def _schema_defects(schema: Json) -> Iterator[Defect]:
+    if error := best_match(_META.iter_errors(schema)):
+        where = ".".join(["parameters", *map(str, error.absolute_path)])
+        yield "invalid_schema", f"at {where}, {error.message:.200}", "Follow JSON Schema, draft 2020-12."
+        return
+    nodes = list(_nodes(schema))
+    if references := [defect for node in nodes for defect in _reference_defects(schema, node)]:
+        yield from dict.fromkeys(references)
+        return
+    parameters = Parameters(schema)
+    yield from dict.fromkeys(defect for node in nodes for defect in _node_defects(parameters, node))
+
+
+def _nodes(schema: Any) -> Iterator[Json]:
+    if isinstance(schema, dict):
+        yield schema
+        for child in sorted(DRAFT202012.subresources_of(schema), key=canonical):
+            yield from _nodes(child)
+
+
+def _reference_defects(root: Json, node: Json) -> Iterator[Defect]:
+    if "$dynamicRef" in node or ("$id" in node and node is not root):
+        yield (
+            "unsupported_schema_keyword",
+            "`$id` and `$dynamicRef` are not supported",
+            "Use `$ref` and `$defs`.",
+        )
+    try:
+        if _loops(root, node, ()):
+            yield "invalid_schema_reference", "a `$ref` leads back to itself", "Break the cycle."
+    except LookupError:
+        mend = "Point it into this tool's own parameters, as in #/$defs/name."
+        yield "invalid_schema_reference", "a `$ref` leads nowhere", mend
+
+
+def _loops(root: Json, node: Any, seen: tuple[int, ...]) -> bool:
+    """Recursion through a property or an item ends with the value. This kind would not."""
+    if not isinstance(node, dict | bool):
+        raise LookupError
+    if isinstance(node, bool) or id(node) in seen:
+        return id(node) in seen
+    same_value = [resolve(root, node["$ref"])] if "$ref" in node else []
+    same_value += [child for key in ("allOf", "anyOf", "oneOf") for child in node.get(key, ())]
+    same_value += [node[key] for key in ("not", "if", "then", "else") if key in node]
+    return any(_loops(root, child, (*seen, id(node))) for child in same_value)
+
+
+def _node_defects(parameters: Parameters, node: Json) -> Iterator[Defect]:
+    for key in sorted(node.keys() - _KEYWORDS):
+        if not key.startswith("x-") and (meant := closest(key, sorted(_KEYWORDS), 0.85)):
+            yield "unsupported_schema_keyword", f"`{key}` is no schema keyword", f"Did you mean `{meant}`?"
+    declared = Parameters.properties(list(parameters.parts(node)))
+    for name in node.get("required", ()) if "properties" in node else ():
+        if name not in declared:
+            yield (
+                "invalid_schema",
+                f"`{name}` is required but is no property",
+                "Declare it, or do not require it.",
+            )
+    for lower, upper in _BOUNDS:
+        if lower in node and upper in node and node[lower] > node[upper]:
+            yield "invalid_schema", f"{lower} is above {upper}", "No value can fit: swap them."
+    values = [*node.get("enum", ()), *([node["const"]] if "const" in node else ())]
+    if "type" in node and not all(parameters.accepts(value, {"type": node["type"]}) for value in values):
+        yield (
+            "invalid_schema",
+            f"not all of {canonical(values):.100} are of the declared type",
+            "Change one or the other.",
+        )
+    if "enum" in node and not parameters.accepts(node["enum"], {"minItems": 1, "uniqueItems": True}):
+        yield "invalid_schema", "an enum is empty or repeats a value", "List each value once."
+    # Pydantic writes `"default": null` for any field that defaults to None.
+    if node.get("default") is not None and not parameters.accepts(node["default"], node):
+        yield (
+            "invalid_schema",
+            f"the default {canonical(node['default']):.100} breaks its own schema",
+            "Change it.",
+        )

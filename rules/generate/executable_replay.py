@@ -1,0 +1,168 @@
+"""The `executable_replay` stage: each task's gold calls run twice, and its assertions must hold."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from rules.canonical import Json, canonical
+from rules.generate.expected_trace import Trace
+from rules.generate.schema_validation import NOT_DERIVED, Failures, reject_reason
+from rules.generate.tasks import Task, Traits, task_fields
+from rules.oracle.episodes import Episodes, episodes
+from rules.oracle.interface import Assert, Call, Close, Fault, Operation, Reset, State, StateDigest, Verdict
+from rules.oracle.spec import OracleSpec
+from rules.tables import Part, Staged
+from store.digests import Ref
+from store.rule import Rule, Work
+
+_MOST_PATHS = 20
+
+
+class Replay(msgspec.Struct, frozen=True, array_like=True):
+    """A task is dropped if it has a reason. Results and verdicts are canonical JSON."""
+
+    results: list[str] = []
+    verdicts: list[str] = []
+    reason: str | None = None
+    detail: str | None = None
+
+
+def episode_of(traits: Traits, task: Task, trace: Trace) -> list[Operation]:
+    fields = task_fields(traits, task)
+    return [
+        Reset(task.task_id, task.seed),
+        *(call.operation for call in trace.calls),
+        StateDigest(),
+        *(Assert(name, fields) for name in traits.success_assertions),
+        Close(),
+    ]
+
+
+def replay(oracle: Episodes, traits: Traits, task: Task, trace: Trace) -> tuple[Replay, Json | None]:
+    """The outcome and, for a drop, the evidence: whatever may differ from run to run."""
+    operations, calls = episode_of(traits, task, trace), len(trace.calls)
+    first, second = oracle.twice(task.task_id, operations)
+    if isinstance(first, Fault):
+        return _failed(oracle, task, operations, first)
+    if isinstance(second, Fault):
+        return _failed(oracle, task, operations, second)
+    parts = {
+        "results": slice(1, 1 + calls),
+        "state": slice(1 + calls, 2 + calls),
+        "assertions": slice(2 + calls, -1),
+    }
+    for name, part in parts.items():
+        if first[part] != second[part]:
+            pair = [_decoded(first[part]), _decoded(second[part])]
+            evidence = (
+                _state_difference(oracle, task, operations[: 1 + calls]) if name == "state" else {name: pair}
+            )
+            return Replay(reason="nondeterministic_replay", detail=f"{name} diverged"), evidence
+    results, verdicts = _decoded(first[parts["results"]]), first[parts["assertions"]]
+    if unmet := unmet_assertions([msgspec.json.decode(each, type=Verdict) for each in verdicts]):
+        detail = "; ".join(f"{verdict.name}: {verdict.detail}" for verdict in unmet)
+        return Replay(reason="assertion_failed", detail=detail), {
+            "results": results,
+            "assertions": _decoded(verdicts),
+        }
+    # Encoded again, since the backend's integer keys sort differently once they are text.
+    return Replay([canonical(result) for result in results], [each.decode() for each in verdicts]), None
+
+
+def unmet_assertions(verdicts: list[Verdict]) -> list[Verdict]:
+    """One that does not apply counts only if no other passes."""
+    excused = ("passed", "not_applicable") if any(verdict.passed for verdict in verdicts) else ()
+    return [verdict for verdict in verdicts if verdict.status not in excused]
+
+
+def _failed(oracle: Episodes, task: Task, operations: list[Operation], fault: Fault) -> tuple[Replay, Json]:
+    # A message may hold a time or an address. It enters the tables only if it comes again.
+    repeated = fault if fault.is_mishap else oracle.again(task.task_id, operations)
+    is_steady = isinstance(repeated, Fault) and repeated.detail == fault.detail
+    detail = fault.detail if is_steady else "the oracle failed, in a way that varies from run to run"
+    results = _decoded(fault.replies[1 : sum(isinstance(each, Call) for each in operations) + 1])
+    evidence = {"fault": fault.detail, "traceback": fault.traceback, "results": results}
+    return Replay(reason="executable_replay_failed", detail=detail), evidence
+
+
+def _state_difference(oracle: Episodes, task: Task, calls: list[Operation]) -> Json:
+    """Only digests were compared, so ask again for the states themselves."""
+    first, second = (run(task.task_id, [*calls, State(), Close()]) for run in (oracle.once, oracle.again))
+    if isinstance(first, Fault) or isinstance(second, Fault):
+        return {}
+    found = islice(_diverging(json.loads(first[-2]), json.loads(second[-2]), "state"), _MOST_PATHS)
+    return {"results": _decoded(first[1:-2]), "state": dict(found)}
+
+
+def _diverging(first: Any, second: Any, path: str) -> Iterator[tuple[str, list[str]]]:
+    if isinstance(first, list) and isinstance(second, list):
+        first, second = dict(enumerate(first)), dict(enumerate(second))
+    if isinstance(first, dict) and isinstance(second, dict):
+        for key in {**first, **second}:
+            yield from _diverging(first.get(key), second.get(key), f"{path}.{key}")
+    elif canonical(first) != canonical(second):
+        yield path, [canonical(first)[:200], canonical(second)[:200]]
+
+
+def _decoded(replies: list[bytes]) -> list[Any]:
+    return [json.loads(reply) for reply in replies]
+
+
+class ReplayTasks(Rule[Ref[list[Replay]]], frozen=True):
+    """It reads no wording, so editing that runs no episode."""
+
+    traces: Staged[Trace]
+    failures: Ref[list[Failures]]
+    oracle: OracleSpec
+
+    def run(self, work: Work) -> Ref[list[Replay]]:
+        replays = []
+        with episodes(work, self.oracle) as oracle:
+            for (traits, task, trace), failures in zip(
+                self.traces.read(work), work.get(self.failures), strict=True
+            ):
+                if reason := reject_reason(failures):
+                    replays.append(
+                        Replay(
+                            [],
+                            [],
+                            reason,
+                            trace.drop_reason if reason == NOT_DERIVED else canonical(failures),
+                        )
+                    )
+                    continue
+                outcome, evidence = replay(oracle, traits, task, trace)
+                replays.append(outcome)
+                if evidence:
+                    work.evidence[task.task_id] = evidence
+        return work.put(replays)
+
+
+class ReplayValidatedTasks(Part[Staged[Replay]], frozen=True):
+    columns = {
+        "task_id": "string",
+        "template_id": "string",
+        "valid": "bool",
+        "reason": "string",
+        "detail": "string",
+        "num_tool_results": "int32",
+        "tool_results": "string",
+        "assertions": "string",
+    }
+
+    def rows(self, work: Work, shard: Staged[Replay]) -> Iterator[tuple[Task, Json]]:
+        for traits, task, outcome in shard.read(work):
+            row = {
+                "task_id": task.task_id,
+                "template_id": traits.template_id,
+                "valid": outcome.reason is None,
+                "reason": outcome.reason,
+                "detail": outcome.detail,
+                "num_tool_results": len(outcome.results),
+                "tool_results": f"[{','.join(outcome.results)}]",
+                "assertions": f"[{','.join(outcome.verdicts)}]",
+            }
+            yield task, row

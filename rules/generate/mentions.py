@@ -1,0 +1,86 @@
+"""Whether a text states a value, as a reader would see it."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cache
+
+_GROUPED = re.compile(r"(?<!\d)\d{1,3}(?:[., \u00a0\u202f]\d{3})+(?!\d)")
+_SEPARATED = re.compile(r"\d+(?:[.,]\d+)+")
+# Scripts that put no space between words, or between a word and its particle.
+_UNSPACED = {"CJK", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR"}
+# Languages in which `3,4` is two numbers.
+_NO_DECIMAL_COMMA = {
+    "en",
+    "zh",
+    "ja",
+    "ko",
+    "th",
+    "he",
+    "hi",
+    "bn",
+    "ta",
+    "te",
+    "ur",
+    "ms",
+    "fil",
+    "hinglish",
+}
+
+
+def states(text: str, value: object, language: str = "en") -> bool:
+    """Case-sensitive. `500.000` states 500000, while `400` and `4.5` do not state 4."""
+    word = str(value)
+    if any(True for _ in occurrences(text, word, language)):
+        return True
+    return word.isdigit() and any(re.sub(r"\D", "", number) == word for number in _GROUPED.findall(text))
+
+
+def occurrences(text: str, word: str, language: str = "en") -> Iterator[int]:
+    """Where the word starts, with both of its ends clear."""
+    start = text.find(word) if word else -1
+    while start >= 0:
+        end = start + len(word)
+        before, after = text[max(start - 1, 0) : start], text[end : end + 1]
+        if (
+            _is_clear(word[0], before)
+            and _is_clear(word[-1], after)
+            and not _cuts_decimal(text, start, end, language)
+        ):
+            yield start
+        start = text.find(word, start + 1)
+
+
+def names(text: str, name: str) -> bool:
+    """Whether an identifier occurs with no word character on either side."""
+    return any(
+        _is_clear("_", text[max(start - 1, 0) : start]) and _is_clear("_", text[start + len(name) :][:1])
+        for start in occurrences(text, name)
+    )
+
+
+def _is_clear(edge: str, neighbour: str) -> bool:
+    if edge.isdigit():
+        return not neighbour.isdigit()
+    if not (edge.isalpha() or edge == "_") or not (neighbour.isalnum() or neighbour == "_"):
+        return True
+    scripts = {_script(edge), _script(neighbour)}
+    return bool(scripts & _UNSPACED) or (len(scripts) == 2 and edge.isalpha() and neighbour.isalpha())
+
+
+@cache
+def _script(character: str) -> str:
+    return unicodedata.name(character, "").removeprefix("HALFWIDTH ").partition(" ")[0]
+
+
+def _cuts_decimal(text: str, start: int, end: int, language: str) -> bool:
+    if text[max(start - 1, 0) : start] not in (".", ",") and text[end : end + 1] not in (".", ","):
+        return False
+    has_comma = re.split("[-_]", language.lower())[0] not in _NO_DECIMAL_COMMA
+    for number in _SEPARATED.finditer(text):
+        separators = re.sub(r"\d", "", number[0])
+        # With several separators it is a date, a version or a list, and its parts are numbers of their own.
+        is_decimal = separators == "." or (separators == "," and has_comma)
+        if is_decimal and any(number.start() < cut < number.end() for cut in (start, end)):
+            return True
+    return False

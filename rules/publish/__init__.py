@@ -1,0 +1,1 @@
+"""The `final_output` stage: rows, tables, the manifest, checkpoints, exports, and the checks on them."""
