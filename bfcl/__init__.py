@@ -1,1 +1,52 @@
-"""bfcl."""
+"""Build, translate and score verified function-calling benchmarks over your own tools.
+
+Each command is a function here. A mistake that a user can mend raises `Error`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from bfcl.api.build import BuildResult as BuildResult
+    from bfcl.api.build import build as build
+    from bfcl.api.cache import cache_fsck as cache_fsck
+    from bfcl.api.cache import cache_gc as cache_gc
+    from bfcl.api.cache import cache_stats as cache_stats
+    from bfcl.api.dry_run import dry_run as dry_run
+    from bfcl.api.graph import graph as graph
+    from bfcl.api.init import init as init
+    from bfcl.api.runs import log as log
+    from bfcl.api.runs import restore as restore
+    from bfcl.api.verify import verify as verify
+    from bfcl.api.watch import watch as watch
+    from store.errors import Error as Error
+    from store.errors import Problem as Problem
+else:
+    # Imported on first use, so that no command pays for another's libraries.
+    _MODULES = {
+        "BuildResult": "bfcl.api.build",
+        "Error": "store.errors",
+        "Problem": "store.errors",
+        "build": "bfcl.api.build",
+        "cache_fsck": "bfcl.api.cache",
+        "cache_gc": "bfcl.api.cache",
+        "cache_stats": "bfcl.api.cache",
+        "dry_run": "bfcl.api.dry_run",
+        "graph": "bfcl.api.graph",
+        "init": "bfcl.api.init",
+        "log": "bfcl.api.runs",
+        "restore": "bfcl.api.runs",
+        "verify": "bfcl.api.verify",
+        "watch": "bfcl.api.watch",
+    }
+    __all__ = list(_MODULES)
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'bfcl' has no attribute {name!r}")
+        return getattr(import_module(_MODULES[name]), name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,147 @@
+"""`bfcl build`."""
+
+import shlex
+from collections.abc import Iterator
+from functools import partial
+from typing import Literal
+
+from msgspec import Struct, field
+
+from bfcl.api.publishing import Publisher, Shown
+from bfcl.api.workspace import DEFAULT_CONFIG, Overrides, StrPath, Workspace, fulfil, open_engine, stage_named
+from bfcl.targets.results import Funnel, Halted, Request
+from rules.config.loading import load_config
+from store.engine import Effort, Progress
+from store.errors import FAILURE, Error, Problem, refuse
+from store.views import sole_writer
+
+_MOST_LISTED = 5
+
+
+class Actions(Struct, frozen=True):
+    executed: int = 0
+    local_hits: int = 0
+    remote_hits: int = 0
+
+
+class BuildResult(Struct, kw_only=True):
+    """`actions`, `oracle_episodes` and `model_requests` count the work of this call alone."""
+
+    status: Literal["built", "up_to_date", "failed"] = "failed"
+    experiment_dir: str | None = None
+    run_id: str | None = None  # None unless the target was the whole publication.
+    published_rows: int = 0
+    actions: Actions = Actions()
+    oracle_episodes: int = 0
+    model_requests: int = 0
+    funnel: Funnel = field(default_factory=Funnel)
+    restored: list[str] = []  # Files that had been deleted or altered.
+    evicted: list[str] = []  # Cached actions that `check` found to be wrong.
+    notes: list[str] = []
+    problems: list[Problem] = []
+
+    def count(self, effort: Effort) -> None:
+        self.actions = Actions(effort.executed, effort.local_hits, effort.remote_hits)
+        self.oracle_episodes = effort.counts["oracle_episodes"]
+        self.model_requests = effort.counts["model_requests"]
+        self.evicted = effort.evicted
+        self.notes += _effort_notes(effort)
+
+
+class BuildFailed(Error):
+    """A build that began, with what it had done when it stopped."""
+
+    result: BuildResult
+
+
+def build(
+    config: StrPath = DEFAULT_CONFIG,
+    target: str | None = None,
+    *,
+    overrides: Overrides | None = None,
+    skip_until: str | None = None,
+    check: bool = False,
+    jobs: int | None = None,
+    store: StrPath | None = None,
+    progress: Progress | None = None,
+) -> BuildResult:
+    """Bring a config's experiment directory up to date, running only what is stale.
+
+    `target` is `prepare`, a stage or `generate`. `overrides` maps dotted config keys to values.
+    `skip_until` refuses to build unless the checkpoints before that stage verify. `check` reruns
+    cached actions, and replaces any whose output differs.
+    """
+    loaded = load_config(config, overrides)
+    result = BuildResult(experiment_dir=str(loaded.experiment_dir))
+    with open_engine(store, jobs=jobs, mode="check" if check else "build", progress=progress) as engine:
+        workspace = Workspace.open(loaded, engine)
+        stage = workspace.stage(target)
+        try:
+            with workspace.placing_problems(), sole_writer(loaded.experiment_dir):
+                engine.repairing(partial(_attempt, workspace, stage, skip_until, result))
+        except Error as error:
+            failed = BuildFailed(*error.problems, status=error.status)
+            failed.result, result.problems = result, list(failed.problems)
+            raise failed from None
+        finally:
+            result.count(engine.effort)
+    return result
+
+
+def _attempt(workspace: Workspace, stage: str, skip_until: str | None, result: BuildResult) -> None:
+    request, publisher = workspace.request(stage), Publisher(workspace)
+    if skip_until:
+        _check_resumable(workspace, request, stage_named(skip_until, workspace.config, "skip_until"))
+    try:
+        built, trace = fulfil(request, workspace.engine)
+    except Halted as halted:
+        publisher.show_failure(halted)
+        raise
+    shown = publisher.show(request, built, trace)
+    result.status = "built" if shown.changes or workspace.engine.effort.executed else "up_to_date"
+    result.run_id, result.funnel, result.restored = shown.run_id, built.funnel, shown.changes.restored
+    result.published_rows = built.funnel.steps.get("published", 0)
+    result.notes = [*built.notes, *_view_notes(shown)]
+
+
+def _check_resumable(workspace: Workspace, request: Request, stage: str) -> None:
+    from bfcl.targets.table import stages_through
+    from bfcl.targets.walk import identity
+    from rules.publish.checkpoints import chain_faults
+
+    settings = request.recipe.settings
+    if stage not in stages_through(request.target, settings):
+        raise Error.at("skip_until", f"{stage} comes after the target", "Name an earlier stage.")
+    present = identity(request, workspace.engine.store.objects)
+    del present["generation_config_hash"]  # How a config is spelled makes no difference to a stage.
+    faults = chain_faults(workspace.config.experiment_dir, stages_through(stage, settings)[1:-1], present)
+    refuse(
+        (
+            Problem(str(folder), cause, "Build without skip_until to make it again.")
+            for folder, cause in faults
+        ),
+        FAILURE,
+    )
+
+
+def _view_notes(shown: Shown) -> Iterator[str]:
+    if shown.changes.restored:
+        yield f"Restored what was missing or altered: {_some(shown.changes.restored)}."
+    if shown.withdrawn:
+        undo = f"bfcl restore {shlex.quote(shown.withdrawn)}"
+        yield f"This target changes published files, so the manifest is withdrawn. To undo: {undo}"
+
+
+def _effort_notes(effort: Effort) -> Iterator[str]:
+    if effort.repaired:
+        yield "The store had lost or damaged objects, which were made again."
+    if effort.evicted:
+        yield f"Evicted cached actions that gave another output when rerun: {_some(effort.evicted)}."
+    if effort.mishaps:
+        yield f"Not cached, as the machine may be at fault; the next build retries: {_some(effort.mishaps)}."
+
+
+def _some(items: list[str]) -> str:
+    distinct = list(dict.fromkeys(items))
+    more = len(distinct) - _MOST_LISTED
+    return "; ".join(distinct[:_MOST_LISTED]) + (f"; and {more} more" if more > 0 else "")

@@ -1,0 +1,140 @@
+"""`bfcl build --dry-run`: what is stale, and why."""
+
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from bfcl.api.workspace import DEFAULT_CONFIG, Overrides, StrPath, Workspace, open_engine, publication_view
+from bfcl.targets.results import Request
+from bfcl.targets.table import TARGETS, stages_through
+from bfcl.targets.walk import begin, placed
+from rules.config.loading import load_config
+from store.actions import Record
+from store.digests import decode
+from store.errors import Error
+from store.objects import Damaged
+from store.scheduler import Pending, Unknown
+from store.staleness import differences
+
+_MOST_LISTED = 6
+
+
+class StaleAction(Struct, frozen=True):
+    rule: str
+    subject: str  # A template, a shard (`template#n`) or a part of a table (`category#n`).
+    reasons: list[str]  # The inputs that differ from those of the last run here.
+
+
+class StageForecast(Struct, frozen=True):
+    stage: str
+    state: Literal["fresh", "stale", "waits"]  # `waits`: it may be stale, if a stale stage's output changes.
+    actions: list[StaleAction]
+
+
+class Forecast(Struct, frozen=True):
+    status: Literal["up_to_date", "stale"]
+    changed_files: list[str]
+    changed_keys: list[str]
+    stages: list[StageForecast]
+    model_requests: int = 0
+
+    def __str__(self) -> str:
+        lines = [f"changed: {each}" for each in (*self.changed_files, *self.changed_keys)]
+        for stage in self.stages:
+            lines.append(f"{stage.stage:<18} {_STATES[stage.state]}")
+            for (rule, reasons), subjects in _grouped(stage.actions).items():
+                lines.append(f"    {rule}{_listed(subjects)}: {', '.join(reasons)}")
+        if self.model_requests:
+            lines.append(f"{self.model_requests:,} model requests would be sent.")
+        return "\n".join(lines if self.status == "stale" else ["Up to date."])
+
+
+_STATES = {"fresh": "fresh", "stale": "stale", "waits": "stale only if an earlier output changes"}
+
+
+def dry_run(
+    config: StrPath = DEFAULT_CONFIG,
+    target: str | None = None,
+    *,
+    overrides: Overrides | None = None,
+    jobs: int | None = None,
+    store: StrPath | None = None,
+) -> Forecast:
+    """What `build` would run. It runs no pack code, asks no model, and records and publishes nothing."""
+    loaded = load_config(config, overrides)
+    with open_engine(store, jobs=jobs, mode="dry") as engine:
+        workspace = Workspace.open(loaded, engine)
+        with workspace.placing_problems():
+            return engine.repairing(partial(_forecast, workspace, workspace.stage(target)))
+
+
+def _forecast(workspace: Workspace, target: str) -> Forecast:
+    engine, request = workspace.engine, workspace.request(target)
+    objects, waiting = engine.store.objects, set()
+    stages = stages_through(target, request.recipe.settings)
+    with engine.scheduler() as scheduler:
+        build = begin(request, scheduler, objects)
+        for stage in stages:
+            try:
+                TARGETS[stage].make(build)
+            except Unknown:
+                waiting.add(stage)
+            except Error as error:
+                raise Error(*placed(build, error), status=error.status) from None
+    last, records = _last_run(workspace)
+    stale = [each for each in scheduler.asked.values() if each.is_stale]
+    forecasts = []
+    for stage in stages:
+        actions = [_explained(workspace, each, records) for each in stale if each.stage == stage]
+        forecasts.append(
+            StageForecast(stage, "stale" if actions else "waits" if stage in waiting else "fresh", actions)
+        )
+    files = differences(repr(last.pack.files), repr(request.pack.files), objects) if last else []
+    keys = differences(last.recipe.written, request.recipe.written, objects) if last else []
+    status: Literal["up_to_date", "stale"] = "stale" if stale or files or keys else "up_to_date"
+    requests = engine.effort.counts["model_requests"]
+    return Forecast(status, [workspace.layout.place(name) for name in files], keys, forecasts, requests)
+
+
+def _last_run(workspace: Workspace) -> tuple[Request | None, dict[tuple[str, str, str], Record]]:
+    store = workspace.engine.store
+    run = store.runs.get(publication_view(store, workspace.config.experiment_dir).run_id or "")
+    with suppress(Damaged, msgspec.DecodeError):
+        if run:
+            records = {
+                (step.stage, step.subject, step.record.action.rule): step.record
+                for step in store.objects.get(run.trace)
+            }
+            return decode(store.objects.get(run.recipe), Request), records
+    return None, {}
+
+
+def _explained(
+    workspace: Workspace, action: Pending[Any], records: dict[tuple[str, str, str], Record]
+) -> StaleAction:
+    before = records.get((action.stage, action.subject, action.action.rule))
+    reasons = workspace.engine.rebuilder.explain(action.action, before)
+    return StaleAction(
+        action.action.rule.partition(":")[2],
+        action.subject,
+        [workspace.layout.place(each) for each in reasons],
+    )
+
+
+def _grouped(actions: list[StaleAction]) -> dict[tuple[str, tuple[str, ...]], Counter[str]]:
+    groups: dict[tuple[str, tuple[str, ...]], Counter[str]] = {}
+    for action in actions:
+        groups.setdefault((action.rule, tuple(action.reasons)), Counter())[
+            action.subject.rsplit("#", 1)[0]
+        ] += 1
+    return groups
+
+
+def _listed(subjects: Counter[str]) -> str:
+    names = [name + (f" (×{count})" if count > 1 else "") for name, count in subjects.items() if name]
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return f" of {', '.join(names[:_MOST_LISTED])}{more}" if names else ""

@@ -1,0 +1,50 @@
+"""`bfcl build --watch`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from bfcl.api.workspace import DEFAULT_CONFIG, Overrides, StrPath
+from rules.config.loading import load_config
+from rules.pack.snapshot import IGNORED, locate
+from store.disk import files_below
+from store.errors import Error
+
+_POLL_S = 0.1
+
+Looks = dict[Path, tuple[int, int, int]]
+
+
+def watch(config: StrPath = DEFAULT_CONFIG, *, overrides: Overrides | None = None) -> Iterator[None]:
+    """Yield now, and then each time that the config or its pack has changed: `for _ in watch(): build()`."""
+    while True:
+        files, folders = _sources(Path(config), overrides)
+        # Taken before the build, so that an edit made during it is not missed.
+        seen = _looks(files, folders)
+        yield
+        while _looks(files, folders) == seen:
+            time.sleep(_POLL_S)
+        time.sleep(_POLL_S)  # Editors save in several steps.
+
+
+def _sources(config: Path, overrides: Overrides | None) -> tuple[list[Path], list[Path]]:
+    """As much as can be found: a mistake in one file must not stop the wait for its mend."""
+    files, folders = [config], []
+    with suppress(Error):
+        loaded = load_config(config, overrides)
+        folders.append(loaded.manifest_path.parent)
+        files += locate(loaded).entries.values()
+    return files, folders
+
+
+def _looks(files: list[Path], folders: list[Path]) -> Looks:
+    looks = {}
+    for path in {
+        *files,
+        *(folder / name for folder in folders for name in files_below(folder, skip=IGNORED)),
+    }:
+        with suppress(OSError):
+            status = path.stat()
+            looks[path] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return looks

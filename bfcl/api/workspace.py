@@ -1,0 +1,143 @@
+"""What each command that walks the graph starts from."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+import bfcl
+import rules
+import store
+from bfcl.api.unsupported import refuse_unsupported
+from bfcl.targets.results import Built, Request
+from rules.config.loading import Config
+from rules.documents.text import suggestion
+from rules.oracle.outside import observe
+from rules.pack.snapshot import Layout, locate
+from rules.publish.names import MANIFEST, STAGES, is_built
+from store.actions import Action
+from store.digests import Digest, Ref, encode
+from store.engine import Engine, Mode, Progress
+from store.errors import Error, Problem
+from store.local import Store, open_store
+from store.runs import Step
+from store.staleness import Rebuilder
+from store.toolchain import source_digest
+from store.views import View
+
+if TYPE_CHECKING:
+    from store.scheduler import Scheduler
+
+StrPath = str | os.PathLike[str]
+Overrides = Mapping[str, object]
+
+DEFAULT_CONFIG = "bfcl.yaml"
+
+_CONFIG_KEY = re.compile(r"(oracle_runtime|lineage|exports|surface_\w+|task_generation|semantic_\w+)(\.\w+)+")
+
+
+def program_digest() -> Digest:
+    return source_digest(bfcl, rules, store)
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    """A full disk or a missing permission is the user's to mend, and no reason for a traceback."""
+    try:
+        yield
+    except OSError as error:
+        raise Error.from_os(error) from None
+
+
+@contextmanager
+def opened_store(root: StrPath | None) -> Iterator[Store]:
+    with user_errors(), open_store(root) as opened:
+        yield opened
+
+
+@contextmanager
+def open_engine(
+    root: StrPath | None, *, jobs: int | None = None, mode: Mode = "build", progress: Progress | None = None
+) -> Iterator[Engine]:
+    if jobs is not None and jobs < 1:
+        raise Error.at("jobs", f"is {jobs}", "Make it at least 1.")
+    with opened_store(root) as opened:
+        yield Engine(opened, Rebuilder(opened, observe), source_digest(rules, store), jobs, mode, progress)
+
+
+def publication_view(opened: Store, directory: Path) -> View:
+    return View(opened, directory, seal=MANIFEST, owns=is_built)
+
+
+def stage_named(word: str, config: Config, where: str) -> str:
+    names = ["prepare", *STAGES, "generate", "all"]
+    if word not in names:
+        mend = f"Use `bfcl {word}`." if word in ("translate", "eval") else suggestion(word, names)
+        raise Error.at(where, f"`{word}` is no stage of a build", mend)
+    settings = config.settings
+    is_on = {
+        "surface_quality": settings.surface_quality_validation.enabled,
+        "dedup_balancing": settings.balances,
+    }
+    if not is_on.get(word, True):
+        raise Error.at(where, f"this config leaves {word} off", "Turn it on, or name another stage.")
+    return "final_output" if word in ("generate", "all") else word
+
+
+@dataclass
+class Workspace:
+    """A config and its pack, on this machine."""
+
+    config: Config
+    engine: Engine
+    layout: Layout
+
+    @classmethod
+    def open(cls, config: Config, engine: Engine) -> "Workspace":
+        layout = locate(config)
+        if engine.store.root.is_relative_to(layout.root):
+            raise Error.at(engine.store.root, "the store is inside the pack", "Choose a folder outside it.")
+        refuse_unsupported(config, layout)
+        return cls(config, engine, layout)
+
+    def stage(self, target: str | None) -> str:
+        where = "target" if target else self.config.node.place("stage")
+        return stage_named(target or self.config.settings.stage, self.config, where)
+
+    def request(self, stage: str) -> Request:
+        return Request(self.config.recipe(), self.layout.snapshot(self.engine.store.objects), stage)
+
+    @contextmanager
+    def placing_problems(self) -> Iterator[None]:
+        """Turn the snapshot entries and config keys that rules name into files that the user can open."""
+        try:
+            yield
+        except Error as error:
+            error.problems = error.args = tuple(map(self._placed, error.problems))
+            raise
+
+    def _placed(self, problem: Problem) -> Problem:
+        if _CONFIG_KEY.fullmatch(problem.where):
+            where = self.config.node.place(*problem.where.split("."))
+            return msgspec.structs.replace(problem, where=where, cause=f"{problem.where}: {problem.cause}")
+        return msgspec.structs.replace(
+            problem, where=self.layout.place(problem.where), cause=problem.cause.replace(" tree/", " ")
+        )
+
+
+def fulfil(request: Request, engine: Engine) -> tuple[Built, Ref[list[Step]]]:
+    """Bring the store up to date for a request. The graph is imported only if something may be stale."""
+
+    def build(scheduler: "Scheduler") -> Built:
+        from bfcl.targets.walk import walk
+
+        return walk(request, scheduler, engine.store.objects)
+
+    return engine.whole(
+        Action("bfcl:build", program_digest(), {}, msgspec.Raw(encode(request))), Built, build
+    )

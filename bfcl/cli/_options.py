@@ -1,0 +1,26 @@
+"""Options that several commands share."""
+
+import click
+
+from bfcl.api.workspace import DEFAULT_CONFIG
+from rules.documents.typed import parse_assignment
+from store.errors import Error
+
+config = click.option(
+    "-c", "--config", default=DEFAULT_CONFIG, show_default=True, type=click.Path(), help="The config."
+)
+store = click.option(
+    "--store", type=click.Path(), help="The store. Default: BFCL_STORE, or the user's cache directory."
+)
+jobs = click.option("-j", "--jobs", type=click.IntRange(min=1), help="Actions at once. Default: one a core.")
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Put the result on standard output, as one object."
+)
+
+
+def target_and_overrides(words: tuple[str, ...]) -> tuple[str | None, dict[str, object]]:
+    """Split `[TARGET] [KEY=VALUE ...]`."""
+    targets = [word for word in words if "=" not in word]
+    if len(targets) > 1:
+        raise Error.at(targets[1], "is a second target", "Name one target, and write settings as KEY=VALUE.")
+    return next(iter(targets), None), dict(parse_assignment(word) for word in words if "=" in word)

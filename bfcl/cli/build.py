@@ -1,0 +1,89 @@
+"""`bfcl build`."""
+
+import sys
+from typing import Any
+
+import click
+
+import bfcl
+from bfcl.api.build import BuildFailed, BuildResult
+from bfcl.cli import _options
+from bfcl.cli._terminal import complain, out, out_json, progress_bars, say
+from rules.documents.nodes import Node
+from store.errors import FAILURE, Error
+
+
+@click.command("build")
+@click.argument("words", nargs=-1, metavar="[TARGET] [KEY=VALUE]...")
+@_options.config
+@_options.jobs
+@click.option("--dry-run", is_flag=True, help="Say what is stale and why, and change nothing.")
+@click.option("--skip-until", metavar="STAGE", help="Build only if the checkpoints before this stage verify.")
+@click.option("--check", is_flag=True, help="Rerun cached actions, and evict any whose output differs.")
+@click.option("--watch", is_flag=True, help="Build again whenever the config or the pack changes.")
+@_options.store
+@_options.as_json
+def command(
+    words: tuple[str, ...], config: str, dry_run: bool, watch: bool, as_json: bool, **options: Any
+) -> None:
+    """Build a benchmark, running only what is stale.
+
+    TARGET is `prepare`, a stage's name or `generate`. KEY is a dotted config key.
+    """
+    target, options["overrides"] = _options.target_and_overrides(words)
+    if isinstance(stage := options["overrides"].pop("skip_until", None), Node) and stage.value is not None:
+        options["skip_until"] = str(stage.value)
+    if dry_run:
+        _dry_run(config, target, options, as_json)
+    elif watch:
+        for _ in bfcl.watch(config, overrides=options["overrides"]):
+            _build(config, target, options, as_json)
+            say("Watching for changes. Ctrl-C stops.")
+    else:
+        sys.exit(_build(config, target, options, as_json))
+
+
+def _build(config: str, target: str | None, options: dict[str, Any], as_json: bool) -> int:
+    try:
+        with progress_bars() as progress:
+            result = bfcl.build(config, target, progress=progress, **options)
+        status = FAILURE if result.evicted else 0
+    except Error as error:
+        result = (
+            error.result if isinstance(error, BuildFailed) else BuildResult(problems=list(error.problems))
+        )
+        status = error.status
+        complain(error)
+    for note in result.notes:
+        say(note, label="note:", color="yellow")
+    if result.status != "failed":
+        _summarize(result)
+    if as_json:
+        out_json(result)
+    return status
+
+
+def _summarize(result: BuildResult) -> None:
+    funnel, actions = result.funnel, result.actions
+    if funnel.steps:
+        say(" → ".join(f"{count:,} {step}" for step, count in funnel.steps.items()))
+    for reason, count in funnel.drops.items():
+        say(f"  {count:,} dropped: {reason}")
+    for category, (count, budget) in funnel.shortfalls.items():
+        say(f"  {category} has only {count:,} of {budget:,} tasks: its slots allow no more")
+    cached = actions.local_hits + actions.remote_hits
+    work = f"{actions.executed:,} actions run, {cached:,} cached, {result.oracle_episodes:,} episodes"
+    work += f", {result.model_requests:,} model requests" if result.model_requests else ""
+    say(
+        f"{result.experiment_dir} ({work})",
+        label="Built" if result.status == "built" else "Up to date:",
+        color="green",
+    )
+
+
+def _dry_run(config: str, target: str | None, options: dict[str, Any], as_json: bool) -> None:
+    forecast = bfcl.dry_run(config, target, **{key: options[key] for key in ("overrides", "jobs", "store")})
+    if as_json:
+        out_json(forecast)
+    else:
+        out(str(forecast))

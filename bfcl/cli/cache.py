@@ -1,0 +1,96 @@
+"""`bfcl cache`."""
+
+import re
+import sys
+from datetime import timedelta
+
+import click
+
+import bfcl
+from bfcl.cli import _options
+from bfcl.cli._terminal import out, out_json, out_table, say, size_text
+from store.errors import FAILURE
+
+_BYTES = {
+    "": 1,
+    "k": 10**3,
+    "m": 10**6,
+    "g": 10**9,
+    "t": 10**12,
+    "ki": 2**10,
+    "mi": 2**20,
+    "gi": 2**30,
+    "ti": 2**40,
+}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def _quantity(text: str, units: dict[str, int], example: str) -> float:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
+    if not match or match[2] not in units:
+        raise click.BadParameter(f"write a number and a unit, as in {example}.")
+    return float(match[1]) * units[match[2]]
+
+
+def _size(text: str) -> int:
+    return int(_quantity(text.lower().removesuffix("b"), _BYTES, "500MB"))
+
+
+def _age(text: str) -> timedelta:
+    return timedelta(seconds=min(_quantity(text, _SECONDS, "30d or 12h"), 1e12))
+
+
+@click.group("cache")
+def command() -> None:
+    """Look after the store."""
+
+
+@command.command()
+@_options.store
+@_options.as_json
+def stats(store: str | None, as_json: bool) -> None:
+    """Say where the store is and what it holds."""
+    found = bfcl.cache_stats(store=store)
+    if as_json:
+        return out_json(found)
+    out(f"{found.store}: {size_text(found.bytes)}")
+    return out_table(
+        [(f"  {name}", part.files, "files", size_text(part.bytes)) for name, part in found.parts.items()]
+    )
+
+
+@command.command()
+@_options.store
+@_options.as_json
+def fsck(store: str | None, as_json: bool) -> None:
+    """Check every object and record, and remove the damaged ones. Exits with 1 if it found any."""
+    found = bfcl.cache_fsck(store=store)
+    say(f"Checked {found.objects:,} objects and {found.actions:,} actions.")
+    for digest in found.damaged_objects:
+        say(f"Removed the damaged object {digest}.")
+    if found.removed_actions:
+        say(f"Removed {len(found.removed_actions):,} actions that were damaged or had lost an output.")
+    for run_id in found.incomplete_runs:
+        say(f"The run {run_id} has lost files. Building from the same inputs makes them again.")
+    if as_json:
+        out_json(found)
+    sys.exit(FAILURE if found.damaged_objects or found.removed_actions or found.incomplete_runs else 0)
+
+
+@command.command()
+@click.option("--max-size", type=_size, metavar="SIZE", help="Shrink the store to this, such as 5GB.")
+@click.option("--max-age", type=_age, metavar="AGE", help="Remove what has been unused so long, such as 30d.")
+@click.option("--forget", multiple=True, metavar="RUN", help="Stop keeping this run. May be repeated.")
+@_options.store
+@_options.as_json
+def gc(
+    max_size: int | None, max_age: timedelta | None, forget: tuple[str, ...], store: str | None, as_json: bool
+) -> None:
+    """Remove what no published run needs. Model replies are kept. Safe beside a running build."""
+    done = bfcl.cache_gc(max_size=max_size, max_age=max_age, forget=forget, store=store)
+    freed, remaining = size_text(done.removed.bytes), size_text(done.remaining_bytes)
+    say(f"Removed {done.removed.files:,} files, {freed}. {remaining} remain.")
+    if max_size is not None and done.remaining_bytes > max_size:
+        say("The rest is in use, paid for, or part of a run: see `bfcl log` and --forget.")
+    if as_json:
+        out_json(done)

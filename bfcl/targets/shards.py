@@ -1,0 +1,117 @@
+"""Shards of tasks, and their way from wording to replay. The gate and generation both take it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from bfcl.targets.context import Build
+from bfcl.targets.pack import oracle, prepared
+from rules.generate.executable_replay import Replay, ReplayTasks
+from rules.generate.expand import SHARD_SIZE, Expand, Space
+from rules.generate.expected_trace import DeriveDependentTraces, DeriveTraces, Trace
+from rules.generate.prepare import Compiled
+from rules.generate.render import Render, Surface
+from rules.generate.schema_validation import Failures, ValidateSchemas
+from rules.generate.tasks import Task
+from rules.publish.rows import Replayed
+from rules.tables import Assemble, Part, Staged
+from store.digests import Ref
+from store.objects import File
+from store.rule import Rule
+from store.scheduler import Pending
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    name: str
+    part: str  # Shards of one part are interleaved in the tables. Parts follow in order of first mention.
+    template: Compiled
+    tasks: Ref[list[Task]]
+    size: int
+
+    def staged(self, records: dict["Shard", Ref[list[T]]]) -> Staged[T]:
+        return Staged(self.template.traits, self.tasks, records[self])
+
+
+def space_of(build: Build, template: Compiled, budget: int) -> Space:
+    return Space(template.origin, template.dimensions, budget, build.settings.seed)
+
+
+def expand_templates(
+    build: Build, stage: str, counts: list[tuple[Compiled, int]], budget: int
+) -> list[Shard]:
+    """Shards in table order: by category, then round, then template."""
+    rules = {each.origin.template_id: Expand(space_of(build, each, budget), count) for each, count in counts}
+    chunks = build.scheduler.map(stage, rules)
+    rounds: dict[str, dict[int, list[Shard]]] = {each.category: {} for each in prepared(build).templates}
+    for (template, count), name in zip(counts, rules, strict=True):
+        for number, tasks in enumerate(chunks[name]):
+            size = min(SHARD_SIZE, count - number * SHARD_SIZE)
+            shard = Shard(f"{name}#{number}", f"{template.category}#{number}", template, tasks, size)
+            rounds[template.category].setdefault(number, []).append(shard)
+    return [shard for category in rounds.values() for part in category.values() for shard in part]
+
+
+@dataclass
+class Pipeline:
+    """Each stage's records by shard, made when first asked for. `stage` files every action under one."""
+
+    build: Build
+    shards: list[Shard]
+    stage: str | None = None
+
+    @cached_property
+    def surfaces(self) -> dict[Shard, Ref[list[Surface]]]:
+        return self.each("render", lambda shard: Render(shard.template.wording, shard.tasks))
+
+    @cached_property
+    def traces(self) -> dict[Shard, Ref[list[Trace]]]:
+        def rule(shard: Shard) -> DeriveTraces:
+            inputs = shard.template.origin.template_id, shard.template.plan, shard.tasks
+            return (
+                DeriveDependentTraces(*inputs, oracle(self.build))
+                if shard.template.is_dependent
+                else DeriveTraces(*inputs)
+            )
+
+        return self.each("expected_trace", rule)
+
+    @cached_property
+    def failures(self) -> dict[Shard, Ref[list[Failures]]]:
+        pack, traces = prepared(self.build), self.traces
+        return self.each(
+            "schema_validation",
+            lambda shard: ValidateSchemas(shard.staged(traces), pack.tools, pack.confirmation.parameter),
+        )
+
+    @cached_property
+    def replays(self) -> dict[Shard, Ref[list[Replay]]]:
+        traces, failures, spec = self.traces, self.failures, oracle(self.build)
+        return self.each(
+            "executable_replay", lambda shard: ReplayTasks(shard.staged(traces), failures[shard], spec)
+        )
+
+    def replayed(self, shard: Shard) -> Replayed:
+        return Replayed(
+            shard.template.traits, shard.tasks, self.surfaces[shard], self.traces[shard], self.replays[shard]
+        )
+
+    def each(self, stage: str, rule: Callable[[Shard], Rule[T]]) -> dict[Shard, T]:
+        # The largest first, so that the cores finish together.
+        shards = sorted(self.shards, key=lambda shard: -shard.size)
+        results = self.build.scheduler.map(self.stage or stage, {shard.name: rule(shard) for shard in shards})
+        return {shard: results[shard.name] for shard in self.shards}
+
+
+def tabulate(
+    build: Build, stage: str, shards: Iterable[Shard], part: Callable[[list[Shard]], Part[Any]]
+) -> Pending[File]:
+    """Start a table with the rows of these shards."""
+    parts: dict[str, list[Shard]] = {}
+    for shard in shards:
+        parts.setdefault(shard.part, []).append(shard)
+    made = build.scheduler.map(stage, {name: part(members) for name, members in parts.items()})
+    return build.scheduler.start(stage, Assemble(list(made.values())))

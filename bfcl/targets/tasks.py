@@ -1,0 +1,131 @@
+"""The stages from `expand` to `executable_replay`."""
+
+from collections.abc import Iterator
+
+from bfcl.targets.context import Build, node
+from bfcl.targets.pack import prepared, voice
+from bfcl.targets.shards import Pipeline, Shard, expand_templates, space_of, tabulate
+from rules.canonical import Json
+from rules.generate.executable_replay import ReplayValidatedTasks
+from rules.generate.expand import Expanded, Measure, TaskInstances, shares
+from rules.generate.expected_trace import ExpectedTraces
+from rules.generate.prepare import Compiled
+from rules.generate.render import RenderedConversations
+from rules.generate.schema_validation import SchemaValidatedTraces
+from rules.generate.state_machine import ConversationPlans, Planned
+from rules.publish.held_out_reports import bindings_report
+from rules.publish.names import stage_file
+from store.errors import Problem, refuse
+
+
+@node
+def shards(build: Build) -> list[Shard]:
+    budget, templates = build.settings.task_generation.budget, prepared(build).templates
+    measures = {
+        each.origin.template_id: Measure(space_of(build, each, budget))
+        for each in templates
+        if not each.is_reserved
+    }
+    sizes = build.scheduler.map("expand", measures)
+    categories: dict[str, list[Compiled]] = {}
+    for template in templates:
+        categories.setdefault(template.category, []).append(template)
+    counts: list[tuple[Compiled, int]] = []
+    problems: list[Problem] = []
+    for category, members in categories.items():
+        usable = [each for each in members if not each.is_reserved]
+        taken = shares([sizes[each.origin.template_id] for each in usable], budget)
+        counts += zip(usable, taken, strict=True)
+        if sum(taken) < budget:
+            build.funnel.shortfalls[category] = sum(taken), budget
+            problems += _starved(category, members, sum(taken), budget)
+    refuse(problems)
+    build.funnel.steps["expanded"] = sum(count for _, count in counts)
+    return expand_templates(build, "expand", counts, budget)
+
+
+def _starved(category: str, members: list[Compiled], taken: int, budget: int) -> Iterator[Problem]:
+    if any(each.is_reserved or each.loses_rows for each in members):
+        cause = f"leaves the category {category} {taken} tasks, and its budget is {budget}"
+        lower = f"lower task_generation.tasks_per_category to {taken}" if taken else "add a template to it"
+        yield Problem("held_out", cause, f"Hold less out, add rows, or {lower}.")
+
+
+@node
+def pipeline(build: Build) -> Pipeline:
+    return Pipeline(build, shards(build))
+
+
+@node
+def held_out_bindings(build: Build) -> Json | None:
+    pack, expanded = prepared(build), sum(shard.size for shard in shards(build))
+    if pack.held_out is None:
+        return None
+    return bindings_report(
+        build.objects.get(pack.held_out), pack.blocked_fixture_refs, pack.bind_attempts, expanded
+    )
+
+
+def expand(build: Build) -> None:
+    table = tabulate(
+        build,
+        "expand",
+        shards(build),
+        lambda part: TaskInstances([Expanded(each.template.traits, each.tasks) for each in part]),
+    )
+    build.emit("expand", {stage_file("task_instances.parquet"): table})
+    if bindings := held_out_bindings(build):
+        build.emit("expand", {stage_file("held_out_bindings.json"): build.report(bindings)})
+
+
+def state_machine(build: Build) -> None:
+    def part(members: list[Shard]) -> ConversationPlans:
+        return ConversationPlans(
+            [Planned(each.template.traits, each.tasks, each.template.plan) for each in members]
+        )
+
+    table = tabulate(build, "state_machine", shards(build), part)
+    build.emit("state_machine", {stage_file("conversation_plans.parquet"): table})
+
+
+def render(build: Build) -> None:
+    surfaces, spoken = pipeline(build).surfaces, voice(build)
+
+    def part(members: list[Shard]) -> RenderedConversations:
+        return RenderedConversations(
+            [each.staged(surfaces) for each in members], spoken.language, spoken.system_prompt_id
+        )
+
+    build.emit(
+        "render", {stage_file("rendered_conversations.parquet"): tabulate(build, "render", surfaces, part)}
+    )
+
+
+def expected_trace(build: Build) -> None:
+    traces = pipeline(build).traces
+    table = tabulate(
+        build, "expected_trace", traces, lambda part: ExpectedTraces([each.staged(traces) for each in part])
+    )
+    build.emit("expected_trace", {stage_file("expected_traces.parquet"): table})
+
+
+def schema_validation(build: Build) -> None:
+    failures = pipeline(build).failures
+    table = tabulate(
+        build,
+        "schema_validation",
+        failures,
+        lambda part: SchemaValidatedTraces([each.staged(failures) for each in part]),
+    )
+    build.emit("schema_validation", {stage_file("schema_validated_traces.parquet"): table})
+
+
+def executable_replay(build: Build) -> None:
+    replays = pipeline(build).replays
+    table = tabulate(
+        build,
+        "executable_replay",
+        replays,
+        lambda part: ReplayValidatedTasks([each.staged(replays) for each in part]),
+    )
+    build.emit("executable_replay", {stage_file("replay_validated_tasks.parquet"): table})
