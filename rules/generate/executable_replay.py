@@ -31,12 +31,12 @@ class Replay(msgspec.Struct, frozen=True, array_like=True):
 
 
 def episode_of(traits: Traits, task: Task, trace: Trace) -> list[Operation]:
-    fields = task_fields(traits, task)
+    fields, names = task_fields(traits, task), traits.success_assertions
     return [
         Reset(task.task_id, task.seed),
         *(call.operation for call in trace.calls),
         StateDigest(),
-        *(Assert(name, fields) for name in traits.success_assertions),
+        *(Assert(name, fields, is_last=number == len(names)) for number, name in enumerate(names, 1)),
         Close(),
     ]
 

@@ -47,6 +47,7 @@ class Assert(Operation, frozen=True):
     name: str
     task: Json
     trace: list[Json] | None = None
+    is_last: bool = False  # A hint that saves copying the state.
 
 
 class Close(Operation, frozen=True):

@@ -33,6 +33,7 @@ from typing import Any, NamedTuple
 COMMAND = struct.Struct("cII")  # b"f"ork or b"k"ill, the session's number, its working directory's number.
 
 _SYMBOLS = ("list_tools", "reset", "call_tool", "get_state")
+_UNREAD = object()
 _WRITING = os.O_WRONLY | os.O_RDWR
 _canonical = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False, check_circular=False
@@ -77,6 +78,21 @@ def copier(value: Any, otherwise: Callable[[], Any]) -> Callable[[], Any]:
 
 def snapshot(value: Any) -> Any:
     return copier(value, lambda: copy.deepcopy(value))()
+
+
+def unaudited(get_state: Callable[[], Any]) -> Any:
+    """`deepcopy` calls `id` for every value, and under an audit hook that doubles the cost of a state.
+
+    An object's default hash identifies it just as well, silently. Only a cycle through a hand-written
+    `__deepcopy__` can tell the two apart, and that one is copied again the usual way.
+    """
+    vars(copy)["id"] = object.__hash__
+    try:
+        with suppress(RecursionError):
+            return get_state()
+    finally:
+        del vars(copy)["id"]
+    return get_state()
 
 
 class Watch:
@@ -222,7 +238,8 @@ class Episode:
         self._pack = pack
         self._context = RunContext(pack.clock, 0, pack.timeout_s, "", 0)
         self._trace: list[dict[str, Any]] = []
-        self._state: Callable[[], Any] = lambda: self._backend.get_state()
+        self._state: Any = _UNREAD  # As last read, until a call may have changed it.
+        self._state_copy: Callable[[], Any] | None = None
         self._is_fresh = True
 
     @property
@@ -251,7 +268,7 @@ class Episode:
     def do_reset(self, task_id: str, seed: int) -> bytes:
         pack = self._pack
         fixtures = pack.fixtures if self._is_fresh else pack.fresh_fixtures()
-        self._is_fresh, self._trace = False, []
+        self._is_fresh, self._trace, self._state = False, [], _UNREAD
         self._context = RunContext(pack.clock, seed, pack.timeout_s, task_id, 0)
         if pack.random_state:
             random.setstate(pack.random_state)
@@ -259,7 +276,7 @@ class Episode:
         return b"null"
 
     def do_call(self, name: str, arguments: dict[str, Any], turn_index: int = 0) -> bytes:
-        self._context = RunContext(*self._context[:-1], turn_index)
+        self._context, self._state = RunContext(*self._context[:-1], turn_index), _UNREAD
         result = self._backend.call_tool(name, snapshot(arguments), ctx=self._context)
         reply = encoded(result)
         self._trace.append(
@@ -268,15 +285,15 @@ class Episode:
         return reply
 
     def do_state(self) -> bytes:
-        state = self._backend.get_state()
-        self._state = copier(state, self._backend.get_state)
-        return encoded(state)
+        return encoded(self._read_state())
 
     def do_statedigest(self) -> bytes:
         return b'"%s"' % hashlib.blake2b(self.do_state(), digest_size=16).hexdigest().encode()
 
-    def do_assert(self, name: str, task: dict[str, Any], trace: list[Any] | None = None) -> bytes:
-        state, trace = self._state(), self._trace if trace is None else trace
+    def do_assert(
+        self, name: str, task: dict[str, Any], trace: list[Any] | None = None, is_last: bool = False
+    ) -> bytes:
+        state, trace = self._lend_state(is_last), self._trace if trace is None else trace
         try:
             if name not in self._pack.assertions:
                 raise LookupError(self._pack.errors.get("assertions") or f"there is no assertion {name}")
@@ -293,6 +310,19 @@ class Episode:
         if callable(close := getattr(self._pack.backend, "close", None)):
             close()
         return b"null"
+
+    def _read_state(self) -> Any:
+        self._state, self._state_copy = unaudited(self._backend.get_state), None
+        return self._state
+
+    def _lend_state(self, is_last: bool) -> Any:
+        """No assertion sees what another did to the state. The last needs no copy for that."""
+        state = self._read_state() if self._state is _UNREAD else self._state
+        if is_last:
+            self._state = _UNREAD
+            return state
+        self._state_copy = self._state_copy or copier(state, self._backend.get_state)
+        return self._state_copy()
 
 
 def _verdict(returned: object) -> tuple[str, str | None]:
