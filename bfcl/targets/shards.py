@@ -37,7 +37,10 @@ class Shard:
 
 
 def space_of(build: Build, template: Compiled, budget: int) -> Space:
-    return Space(template.origin, template.dimensions, budget, build.settings.seed)
+    settings = build.settings
+    return Space(
+        template.origin, template.dimensions, budget, settings.seed, settings.task_generation.sampling
+    )
 
 
 def expand_templates(

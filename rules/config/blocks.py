@@ -14,6 +14,7 @@ Sha256 = Annotated[str, Meta(pattern=r"^sha256:[0-9a-fA-F]{64}\Z", description="
 FolderName = Annotated[
     str, Meta(pattern=r"^(?!\.\.?\Z)[^\s/\\\x00]([^/\\\x00]*[^\s/\\\x00])?\Z", description="one folder name")
 ]
+Sampling = Literal["spread", "stable"]
 RoleName = Literal["profile", "paraphrase", "surface_judge"]
 
 
@@ -83,6 +84,7 @@ class SurfaceQuality(Block, frozen=True):
 class TaskGeneration(Block, frozen=True, omit_defaults=True):
     tasks_per_category: Count | None = None
     candidate_tasks_per_category: Count | None = None
+    sampling: Sampling = "spread"
     target_published_tasks: Count | None = None
     max_turns: Count | None = None
     max_tool_calls: Count | None = None
@@ -162,6 +164,6 @@ class Settings(Block, frozen=True):
     @property
     def balances(self) -> bool:
         """Whether `dedup_balancing` runs. Balancing needs no embeddings, so any limit or mix turns it on."""
-        budgets = {"tasks_per_category", "candidate_tasks_per_category"}
-        has_targets = bool(to_builtins(self.task_generation).keys() - budgets)
+        expansion = {"tasks_per_category", "candidate_tasks_per_category", "sampling"}
+        has_targets = bool(to_builtins(self.task_generation).keys() - expansion)
         return self.semantic_deduplication_config.enabled or has_targets

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 
 from rules.documents.text import suggestion
 from rules.gate.report import Failure, failure
-from rules.generate.sources import BadSource, Candidates, split_source
+from rules.generate.shared_rows import check_row, query_of
+from rules.generate.sources import BadSource, Candidates, Query, split_source
 from rules.generate.tasks import template_place
 from rules.pack.formats import Slot, SlotUpdate, Template
 
-Resolve = Callable[[str | None, str | None], Candidates]  # From a source and a filter.
+Resolve = Callable[[Query], Candidates]
 
 
 def slot_place(template_id: str, slot: str) -> str:
@@ -21,9 +22,11 @@ def check(templates: list[Template], resolve: Resolve) -> Iterator[Failure]:
         sources: list[tuple[str, Slot | SlotUpdate]] = [*template.slots.items(), *updates]
         for name, slot in sources:
             try:
-                resolve(slot.source, slot.filter)
+                resolve(Query(slot.source, slot.filter))
                 if isinstance(slot, SlotUpdate):
                     _check_update(template, name, slot)
+                check_row(template, name, slot)
+                resolve(query_of(template, name, slot))
             except BadSource as bad:
                 where = slot_place(template.template_id, name)
                 yield failure(

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
+from typing import Self
 
 import msgspec
 
 from rules.canonical import Json, canonical
-from rules.generate.pool import Axis, Pool, build_pool
+from rules.config.blocks import Sampling
+from rules.generate.pool import Axis, Binding, Pool, build_pool, combinations
 from rules.generate.sources import Candidates
+from rules.generate.stable import ranked
 from rules.generate.tasks import Origin, Task, Traits, Update, identify, task_fields, template_place
 from rules.tables import Part
 from store.digests import Ref
@@ -16,6 +20,7 @@ from store.errors import Error
 from store.rule import Rule, Work
 
 SHARD_SIZE = 200
+MAX_TASKS = 1_000_000  # In the pool of one template.
 
 
 class Dimension(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -25,6 +30,7 @@ class Dimension(msgspec.Struct, frozen=True, omit_defaults=True):
     candidates: Ref[Candidates]
     entry_index: int | None = None
     bind_as: str | None = None
+    followers: list[str] = []  # The slots that take their values from the same row.
 
 
 class Space(msgspec.Struct, frozen=True):
@@ -34,6 +40,7 @@ class Space(msgspec.Struct, frozen=True):
     dimensions: list[Dimension]
     budget: int
     random_seed: int
+    sampling: Sampling = "spread"
 
 
 @dataclass(frozen=True)
@@ -41,55 +48,74 @@ class Bindings:
     space: Space
     candidates: list[Candidates]  # Of each dimension.
 
-    def pool(self) -> Pool:
-        where = template_place(self.space.origin.template_id)
+    @classmethod
+    def read(cls, space: Space, work: Work) -> Self:
+        return cls(space, [work.get(dimension.candidates) for dimension in space.dimensions])
+
+    @cached_property
+    def axes(self) -> list[Axis]:
         latest: dict[str, int] = {}
-        axes = []
-        for position, (dimension, found) in enumerate(
-            zip(self.space.dimensions, self.candidates, strict=True)
-        ):
+        axes: list[Axis] = []
+        for dimension, found in zip(self.space.dimensions, self.candidates, strict=True):
             if not found.values:
-                raise Error.at(
-                    where, f"every row of slot {dimension.slot} is held out", "Add rows, or reserve fewer."
-                )
-            axes.append(Axis(found.values, latest.get(dimension.slot)))
-            latest[dimension.slot] = position
-        pool = build_pool(axes, self.space.budget, self.space.origin.template_id, self.space.random_seed)
+                cause = f"every row of slot {dimension.slot} is held out"
+                raise self._refusal(cause, "Add rows, or reserve fewer.")
+            name = f"{dimension.slot}@{dimension.entry_index}"
+            axes.append(Axis(name, found.values, found.refs, latest.get(dimension.slot)))
+            latest[dimension.slot] = len(axes) - 1
+        return axes
+
+    def pool(self) -> Pool:
+        space = self.space
+        if min(space.budget, combinations(self.axes)) > MAX_TASKS:
+            cause = f"its slots and the budget allow more than {MAX_TASKS:,} tasks"
+            raise self._refusal(cause, "Lower task_generation.tasks_per_category.")
+        pool = build_pool(self.axes, space.budget, space.origin.template_id, space.random_seed)
         if not pool.size:
-            raise Error.at(where, "no correction changes a value", "Give the update another value to choose.")
+            raise self._refusal("no correction changes a value", "Give the update another value to choose.")
         return pool
 
     def tasks(self, count: int) -> Iterator[Task]:
-        pool, seen = self.pool(), set()
-        for index in range(min(count, pool.size)):
-            task = self._task(index, pool.binding(index))
+        seen = set()
+        for index, binding in enumerate(self._chosen(count)):
+            task = self._task(index, binding)
             if task.task_id in seen:
-                where = template_place(self.space.origin.template_id)
                 cause = f"two tasks have the same values, {canonical(task.slots_initial):.200}"
-                raise Error.at(
-                    where, cause, "Remove the repeated rows or ids, or keep slots apart with filters."
-                )
+                mend = "Remove the repeated rows or ids, or keep slots apart with filters."
+                raise self._refusal(cause, mend)
             seen.add(task.task_id)
             yield task
 
-    def _task(self, index: int, binding: tuple[int, ...]) -> Task:
+    def _chosen(self, count: int) -> Iterator[Binding]:
+        space, pool = self.space, self.pool()
+        count = min(count, pool.size)
+        # When every binding is taken there is nothing to rank, and the last few are the slowest to draw.
+        if space.sampling == "stable" and count < combinations(self.axes):
+            return islice(ranked(self.axes, space.origin.template_id, space.random_seed), count)
+        return map(pool.binding, range(count))
+
+    def _task(self, index: int, binding: Binding) -> Task:
         slots: Json = {}
         updates: dict[int, Update] = {}
         refs = set()
         for dimension, found, choice in zip(self.space.dimensions, self.candidates, binding, strict=True):
-            value = found.values[choice]
+            values = slots
+            if (entry := dimension.entry_index) is not None:
+                update = updates.setdefault(entry, Update(entry, {}, {}))
+                values = update.values
+                if dimension.bind_as:
+                    update.aliases[dimension.bind_as] = found.values[choice]
+            values[dimension.slot] = found.values[choice]
             if found.refs:
                 refs.add(found.refs[choice])
-            if dimension.entry_index is None:
-                slots[dimension.slot] = value
-                continue
-            update = updates.setdefault(dimension.entry_index, Update(dimension.entry_index, {}, {}))
-            update.values[dimension.slot] = value
-            if dimension.bind_as:
-                update.aliases[dimension.bind_as] = value
+            if found.beside:
+                values.update(zip(dimension.followers, found.beside[choice], strict=True))
         bound = slots, list(updates.values()), sorted(refs)
         task_id, seed = identify(self.space.origin, self.space.random_seed, *bound)
         return Task(task_id, seed, index % SHARD_SIZE, *bound)
+
+    def _refusal(self, cause: str, mend: str) -> Error:
+        return Error.at(template_place(self.space.origin.template_id), cause, mend)
 
 
 def shares(sizes: list[int], budget: int) -> list[int]:
@@ -104,10 +130,6 @@ def shares(sizes: list[int], budget: int) -> list[int]:
     return [min(size, level) + (index in one_more) for index, size in enumerate(sizes)]
 
 
-def _bindings(space: Space, work: Work) -> Bindings:
-    return Bindings(space, [work.get(dimension.candidates) for dimension in space.dimensions])
-
-
 class Measure(Rule[int], frozen=True):
     """The size of a template's pool."""
 
@@ -116,7 +138,7 @@ class Measure(Rule[int], frozen=True):
     is_cheap = True
 
     def run(self, work: Work) -> int:
-        return _bindings(self.space, work).pool().size
+        return Bindings.read(self.space, work).pool().size
 
 
 class Expand(Rule[list[Ref[list[Task]]]], frozen=True):
@@ -128,7 +150,7 @@ class Expand(Rule[list[Ref[list[Task]]]], frozen=True):
     is_cheap = True
 
     def run(self, work: Work) -> list[Ref[list[Task]]]:
-        tasks = _bindings(self.space, work).tasks(self.count)
+        tasks = Bindings.read(self.space, work).tasks(self.count)
         return [work.put(shard) for shard in iter(lambda: list(islice(tasks, SHARD_SIZE)), [])]
 
 

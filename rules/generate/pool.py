@@ -21,7 +21,9 @@ Permutation = Callable[[int], int]
 
 @dataclass(frozen=True)
 class Axis:
+    name: str
     values: Sequence[Any]
+    rows: Sequence[str] = ()  # For fixtures: the row of each value.
     corrects: int | None = None  # For a correction: the position of the dimension whose value it replaces.
 
 
@@ -36,10 +38,7 @@ def build_pool(axes: list[Axis], budget: int, template_id: str, random_seed: int
     for position in range(len(axes)):
         material = canonical({"template_id": template_id, "seed": random_seed, "position": position})
         pool = _extend(pool, axes, position, budget, material)
-    corrections = [
-        (position, axis.corrects) for position, axis in enumerate(axes) if axis.corrects is not None
-    ]
-    if not corrections:
+    if not (corrections := corrections_of(axes)):
         return pool
     changing = [
         binding
@@ -47,6 +46,16 @@ def build_pool(axes: list[Axis], budget: int, template_id: str, random_seed: int
         if any(axes[new].values[binding[new]] != axes[old].values[binding[old]] for new, old in corrections)
     ]
     return Pool(len(changing), changing.__getitem__)
+
+
+def corrections_of(axes: list[Axis]) -> list[tuple[int, int]]:
+    """The position of each correction, and of the dimension whose value it replaces."""
+    return [(position, axis.corrects) for position, axis in enumerate(axes) if axis.corrects is not None]
+
+
+def combinations(axes: list[Axis]) -> int:
+    """How many bindings there are, if a correction may repeat the value that it replaces."""
+    return math.prod(len(axis.values) for axis in axes)
 
 
 def permutation(size: int, material: str) -> Permutation:
@@ -86,7 +95,7 @@ def _correct(
     """A correction's options leave out the value that it replaces, so their number varies by binding."""
     assert axis.corrects is not None
     parents = [pool.binding(index) for index in range(pool.size)]
-    others = _Others(axis.values)
+    others = Others(axis.values)
     gaps = [others.gaps(old.values[parent[axis.corrects]]) for parent in parents]
     counts = [len(axis.values) - len(each) for each in gaps]
     if sum(counts) <= budget:
@@ -99,7 +108,7 @@ def _correct(
     return Pool(len(bindings), bindings.__getitem__)
 
 
-class _Others:
+class Others:
     """Finds the candidates that differ from a value without listing them."""
 
     def __init__(self, values: Sequence[Any]) -> None:

@@ -10,7 +10,8 @@ from rules.canonical import Json
 from rules.gate import template_slot_sources, template_tool_names
 from rules.gate.report import Findings
 from rules.generate.expand import Dimension
-from rules.generate.sources import Candidates, candidates
+from rules.generate.shared_rows import followers_of, query_of
+from rules.generate.sources import Candidates, Query, candidates
 from rules.generate.state_machine import Plan, plan_conversation
 from rules.generate.tasks import Origin, Traits
 from rules.generate.wording import SurfaceSettings, Voice, Wording, choose_voice, word_template
@@ -110,7 +111,7 @@ def prepare(snapshot: Snapshot, settings: SurfaceSettings, objects: Objects) -> 
 def _compile(
     prepared: Prepared,
     pack: Pack,
-    resolve: Callable[..., Candidates],
+    resolve: Callable[[Query], Candidates],
     settings: SurfaceSettings,
     objects: Objects,
 ) -> Prepared:
@@ -168,7 +169,7 @@ def traits_of(origin: Origin, template: Template, plan: Plan) -> Traits:
 class _Binder:
     """Stores each distinct source once, less its held-out rows, and counts what the policy blocked."""
 
-    def __init__(self, pack: Pack, resolve: Callable[..., Candidates], objects: Objects) -> None:
+    def __init__(self, pack: Pack, resolve: Callable[[Query], Candidates], objects: Objects) -> None:
         self.attempts = 0
         self.blocked: set[str] = set()
         self._pack = pack
@@ -180,7 +181,9 @@ class _Binder:
     def dimensions(self, template: Template, plan: Plan) -> tuple[list[Dimension], bool]:
         """Also whether the policy takes a row from any of them."""
         entries = [turn.entry_index for turn in plan.user_turns if turn.entry_index is not None]
-        wanted = [(name, slot, None, None) for name, slot in sorted(template.slots.items())] + [
+        wanted = [
+            (name, slot, None, None) for name, slot in sorted(template.slots.items()) if not slot.row
+        ] + [
             (name, update, entry, update.bind_as)
             for entry in entries
             for name, update in template.user_simulator_turns[entry].slot_updates.items()
@@ -190,17 +193,15 @@ class _Binder:
         sees_all = bool(is_reserved and held_out and held_out.declared.policy.fixtures_in_backend_state)
         dimensions, loses_rows = [], False
         for name, slot, entry, alias in wanted:
-            stored, blocked = self._stored(slot.source, slot.filter, sees_all)
-            dimensions.append(Dimension(name, stored, entry, alias))
+            stored, blocked = self._stored(query := query_of(template, name, slot), sees_all)
+            dimensions.append(Dimension(name, stored, entry, alias, followers_of(template, name)))
             if not is_reserved:
                 loses_rows |= bool(blocked)
                 self.blocked |= blocked
-                self.attempts += len(self._resolve(slot.source, slot.filter).refs)
+                self.attempts += len(self._resolve(query).refs)
         return dimensions, loses_rows
 
-    def _store(
-        self, source: str | None, row_filter: str | None, sees_all: bool
-    ) -> tuple[Ref[Candidates], frozenset[str]]:
-        found = self._resolve(source, row_filter)
+    def _store(self, query: Query, sees_all: bool) -> tuple[Ref[Candidates], frozenset[str]]:
+        found = self._resolve(query)
         blocked = frozenset() if sees_all else self._reserved.intersection(found.refs)
         return self._objects.put(found.without(blocked)), blocked

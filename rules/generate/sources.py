@@ -1,11 +1,12 @@
 """Slot sources: where a slot's candidate values come from."""
 
 from collections.abc import Callable, Container, Sequence
+from itertools import compress
 from typing import Any
 
 import msgspec
 
-from rules.canonical import canonical
+from rules.canonical import Json, canonical
 from rules.documents.nodes import Node, parse_yaml
 from rules.documents.text import suggestion
 from rules.generate.filters import compile_filter
@@ -19,12 +20,21 @@ MAX_RANGE = 10**18
 _FILTER_MEND = "Write clauses such as `status == 'open' and size in ['S', 'M']`, with text in quotes."
 
 
+class Query(msgspec.Struct, frozen=True):
+    """What a slot asks for, and what the slots that share its row ask of that row."""
+
+    source: str | None
+    filter: str | None = None
+    followers: tuple["Query", ...] = ()
+
+
 class Candidates(msgspec.Struct, frozen=True, omit_defaults=True):
     """A list of values, or a range of integers that is never written out."""
 
     listed: list[Any] = []
     span: tuple[int, int, int] | None = None
     refs: list[str] = []  # For fixtures: the row of each value.
+    beside: list[list[Any]] = []  # For each row, the values of the query's followers.
 
     @property
     def values(self) -> Sequence[Any]:
@@ -33,10 +43,12 @@ class Candidates(msgspec.Struct, frozen=True, omit_defaults=True):
     def without(self, reserved: Container[str]) -> "Candidates":
         if not self.refs:
             return self
-        kept = [
-            (value, ref) for value, ref in zip(self.listed, self.refs, strict=True) if ref not in reserved
-        ]
-        return Candidates([value for value, _ in kept], None, [ref for _, ref in kept])
+        kept = [ref not in reserved for ref in self.refs]
+        return Candidates(
+            list(compress(self.listed, kept)),
+            refs=list(compress(self.refs, kept)),
+            beside=list(compress(self.beside, kept)),
+        )
 
 
 class BadSource(Exception):
@@ -52,29 +64,58 @@ def split_source(source: str) -> tuple[str, str]:
     return (kind.strip(), rest.strip()) if rest else ("fixture", source.strip())
 
 
-def candidates(pack: Pack, source: str | None, row_filter: str | None) -> Candidates:
+def candidates(pack: Pack, query: Query) -> Candidates:
     """Held-out rows included."""
-    if not (source and source.strip()):
+    if not (query.source and query.source.strip()):
         raise BadSource("missing_source", "has no source", "Add one, such as `fixture:orders.order_id`.")
-    kind, rest = split_source(source)
+    kind, rest = split_source(query.source)
     if kind == "fixture":
-        return _fixture(pack, rest, row_filter)
+        return _fixture(pack, query)
     if kind not in _OTHER_KINDS:
         mend = suggestion(kind, ["fixture", *_OTHER_KINDS])
         raise BadSource(f"unknown_source_kind:{kind}", f"`{kind}` is no kind of source", mend)
     return _OTHER_KINDS[kind](pack, rest)
 
 
-def _fixture(pack: Pack, path: str, row_filter: str | None) -> Candidates:
-    collection, dot, field = path.partition(".")
-    if not dot:
-        raise BadSource("bad_fixture_path", f"`{path}` names no field", "Write `fixture:collection.field`.")
+def fixture_path(source: str | None) -> tuple[str, str]:
+    """The collection and the field. Both are empty for a source of another kind."""
+    kind, path = split_source(source or "")
+    collection, _, field = path.partition(".") if kind == "fixture" else ("", "", "")
+    return collection, field
+
+
+def _fixture(pack: Pack, query: Query) -> Candidates:
+    collection, field = fixture_path(query.source)
+    if not field:
+        mend = "Write `fixture:collection.field`."
+        raise BadSource("bad_fixture_path", f"`{collection}` names no field", mend)
     if (rows := rows_of(pack.fixtures, collection)) is None:
         mend = suggestion(collection, pack.fixtures or ())
         raise BadSource("unknown_collection", f"the fixtures have no list `{collection}`", mend)
+    matched = rows
+    for each in (query, *query.followers):
+        matched = _matching(matched, each)
+    key = primary_key(collection, rows[0], pack.manifest.primary_keys.get(collection))
+    if key is None:
+        mend = f"Name a field of its first row in primary_keys.{collection} of the manifest."
+        raise BadSource("primary_key_ambiguous", f"{collection} has no clear primary key", mend)
+    if any(row.get(key) is None or not str(row[key]).strip() for row in matched):
+        raise BadSource(
+            "fixture_row_missing_primary_key", f"a row of {collection} has no {key}", "Give it one."
+        )
+    shared = [fixture_path(each.source)[1] for each in query.followers]
+    return Candidates(
+        [row[field] for row in matched],
+        refs=[fixture_ref(collection, row[key]) for row in matched],
+        beside=[[row[name] for name in shared] for row in matched if shared],
+    )
+
+
+def _matching(rows: list[Json], query: Query) -> list[Json]:
+    collection, field = fixture_path(query.source)
     having = [row for row in rows if field in row]
     try:
-        matched = list(filter(compile_filter(row_filter), having))
+        matched = list(filter(compile_filter(query.filter), having))
     except ValueError as error:
         raise BadSource("unevaluable_filter", f"the filter is unusable: {error}", _FILTER_MEND) from None
     if not having:
@@ -84,17 +125,7 @@ def _fixture(pack: Pack, path: str, row_filter: str | None) -> Candidates:
         raise BadSource(
             "filter_matches_zero", f"no row of {collection} passes the filter", "Loosen it, or add a row."
         )
-    key = primary_key(collection, rows[0], pack.manifest.primary_keys.get(collection))
-    if key is None:
-        mend = f"Name a field of its first row in primary_keys.{collection} of the manifest."
-        raise BadSource("primary_key_ambiguous", f"{collection} has no clear primary key", mend)
-    if any(row.get(key) is None or not str(row[key]).strip() for row in matched):
-        raise BadSource(
-            "fixture_row_missing_primary_key", f"a row of {collection} has no {key}", "Give it one."
-        )
-    return Candidates(
-        [row[field] for row in matched], None, [fixture_ref(collection, row[key]) for row in matched]
-    )
+    return matched
 
 
 def _enum(pack: Pack, path: str) -> Candidates:

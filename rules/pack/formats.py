@@ -64,6 +64,7 @@ class Slot(Struct, frozen=True):
     visible_in_first_turn: bool
     source: str | None = None
     filter: str | None = None
+    row: Text | None = None  # Another slot, whose fixture row this one shares.
     label: ByLanguage | None = None
 
 
