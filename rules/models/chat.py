@@ -1,0 +1,150 @@
+"""The chat client: one request, its limits and its retries."""
+
+import hashlib
+import os
+import threading
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+
+import httpx
+from msgspec import Struct
+
+from store.errors import Error
+
+MAX_REPLY = 16 << 20
+ENDPOINT = 5  # The exit status.
+
+_RETRIED = {408, 429, 500, 502, 503, 504}
+_LONGEST_BACKOFF_S = 30
+_CONNECT_S = 15
+_QUOTED = 400  # Characters of a server's error text.
+
+_tls = cache(httpx.create_ssl_context)
+
+
+class Attempt(Struct, frozen=True):
+    status: int | None  # None if no response came.
+    latency_s: float
+    text: str  # The body of a 200, or what went wrong.
+    retry_after_s: float = 0
+
+
+class NoReply(Exception):
+    """The server gave nothing usable, which says nothing about the model."""
+
+    def __init__(self, detail: str, *, is_unreachable: bool = False, is_malformed: bool = False) -> None:
+        super().__init__(detail)
+        self.is_unreachable = is_unreachable
+        self.is_malformed = is_malformed
+
+
+class ChatClient:
+    """Blocking, and safe for threads. Each has its own connection, since one large httpx pool is slow."""
+
+    def __init__(self, base_url: str, api_key_env: str | None, *, timeout_s: float, max_retries: int) -> None:
+        self.requests = 0
+        self._base_url = base_url
+        self._key_variable = api_key_env
+        self._timeout_s = timeout_s
+        self._max_retries = max_retries
+        self._local = threading.local()
+        self._lock = threading.Lock()
+        self._clients: list[httpx.Client] = []
+        self._closed = threading.Event()
+
+    def complete(self, body: bytes) -> list[Attempt]:
+        """Every attempt, the last of them a 200. All share one time limit. Raises `NoReply` or `Error`."""
+        deadline, attempts = time.monotonic() + self._timeout_s, list[Attempt]()
+        while not self._closed.is_set():
+            attempts.append(last := self._attempt(body, deadline))
+            if last.status == 200:
+                return attempts
+            if last.status in (401, 403):
+                mend = (
+                    "Put a valid key in an environment variable, and name it in api_key_env (--api-key-env)."
+                )
+                code = "eval_candidate_authentication_failed"
+                raise Error.at(
+                    self._base_url, f"refused the request: {last.text}", mend, status=ENDPOINT, code=code
+                )
+            wait = max(last.retry_after_s, _backoff(body, len(attempts) - 1))
+            can_retry = len(attempts) <= self._max_retries and time.monotonic() + wait < deadline
+            if not (can_retry and (last.status is None or last.status in _RETRIED)):
+                raise NoReply(last.text, is_unreachable=last.text.startswith("Connect"))
+            self._closed.wait(wait)
+        raise NoReply("the client is closed")
+
+    def close(self) -> None:
+        self._closed.set()
+        for client in self._clients:
+            client.close()
+
+    def _attempt(self, body: bytes, deadline: float) -> Attempt:
+        key, client, began = self._key(), self._client(), time.monotonic()
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        timeout = httpx.Timeout(left := max(deadline - began, 0.001), connect=min(left, _CONNECT_S))
+        status, wait = None, 0.0
+        try:
+            url = self._base_url.rstrip("/") + "/chat/completions"
+            with client.stream("POST", url, content=body, headers=headers, timeout=timeout) as response:
+                text = _read(response, deadline)
+                status, wait = response.status_code, _retry_after(response.headers.get("Retry-After", ""))
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            text = f"{type(error).__name__}: {error}"
+        # Servers quote keys back. A dummy such as `x` would spoil a reply, and is no secret.
+        if key and (status != 200 or len(key) >= 12):
+            text = text.replace(key, "<key>")
+        if status not in (200, None):
+            text = f"HTTP {status}: {' '.join(text.split())[:_QUOTED]}"
+        return Attempt(status, round(time.monotonic() - began, 4), text, wait)
+
+    def _key(self) -> str | None:
+        """Read only when a request is due, so that recorded replies replay without it."""
+        if self._key_variable is None:
+            return None
+        key = os.environ.get(self._key_variable, "").strip()
+        if not (key and key.isascii() and key.isprintable()):
+            cause, mend = (
+                "is empty, or holds no key",
+                "Export it. For a server without keys, name no variable.",
+            )
+            code = "eval_candidate_credentials_missing"
+            raise Error.at(f"${self._key_variable}", cause, mend, status=ENDPOINT, code=code)
+        return key
+
+    def _client(self) -> httpx.Client:
+        with self._lock:
+            self.requests += 1
+            if not hasattr(self._local, "client"):
+                self._local.client = httpx.Client(verify=_tls())
+                self._clients.append(self._local.client)
+        client: httpx.Client = self._local.client
+        return client
+
+
+def _read(response: httpx.Response, deadline: float) -> str:
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > MAX_REPLY:
+            raise NoReply(f"the reply is larger than {MAX_REPLY:,} bytes", is_malformed=True)
+        if time.monotonic() > deadline:  # httpx times each read, so a trickle would never end.
+            raise httpx.ReadTimeout("timed out")
+    return body.decode("utf-8-sig", errors="replace")
+
+
+def _backoff(body: bytes, retry: int) -> float:
+    """The jitter comes from the request, so that workers spread out and a rerun waits alike."""
+    jitter = 0.75 + hashlib.sha256(body).digest()[0] / 510
+    return min(0.25 * 2.0**retry, _LONGEST_BACKOFF_S) * jitter
+
+
+def _retry_after(header: str) -> float:
+    """Seconds, or a date."""
+    with suppress(ValueError):
+        return max(0, float(header or 0))
+    with suppress(ValueError):
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    return 0
