@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from bfcl.api.cache import cache_gc as cache_gc
     from bfcl.api.cache import cache_stats as cache_stats
     from bfcl.api.dry_run import dry_run as dry_run
+    from bfcl.api.evaluate import EvalResult as EvalResult
+    from bfcl.api.evaluate import evaluate as evaluate
     from bfcl.api.graph import graph as graph
     from bfcl.api.init import init as init
     from bfcl.api.runs import log as log
@@ -28,12 +30,14 @@ else:
     _MODULES = {
         "BuildResult": "bfcl.api.build",
         "Error": "store.errors",
+        "EvalResult": "bfcl.api.evaluate",
         "Problem": "store.errors",
         "build": "bfcl.api.build",
         "cache_fsck": "bfcl.api.cache",
         "cache_gc": "bfcl.api.cache",
         "cache_stats": "bfcl.api.cache",
         "dry_run": "bfcl.api.dry_run",
+        "evaluate": "bfcl.api.evaluate",
         "graph": "bfcl.api.graph",
         "init": "bfcl.api.init",
         "log": "bfcl.api.runs",

@@ -6,6 +6,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from bfcl.api.workspace import StrPath, user_errors
+from rules.evaluate.names import EVAL_MANIFEST
+from rules.evaluate.verification import verify_evaluation
 from rules.publish.names import MANIFEST
 from rules.publish.verification import verify_publication
 from store.errors import FAILURE, Error
@@ -33,7 +35,13 @@ def _publication(folder: Path) -> Verified:
     return Verified("publication", manifest["run_id"], manifest["publication"]["published"]["rows"])
 
 
+def _evaluation(folder: Path) -> Verified:
+    manifest = verify_evaluation(folder)
+    return Verified("evaluation", manifest["eval_run_id"], manifest["comparison_set"]["task_count"])
+
+
 # By the manifest that marks a directory's kind.
 _CHECKS: dict[str, Callable[[Path], Verified]] = {
     MANIFEST: _publication,
+    EVAL_MANIFEST: _evaluation,
 }

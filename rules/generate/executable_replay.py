@@ -93,16 +93,16 @@ def _state_difference(oracle: Episodes, task: Task, calls: list[Operation]) -> J
     first, second = (run(task.task_id, [*calls, State(), Close()]) for run in (oracle.once, oracle.again))
     if isinstance(first, Fault) or isinstance(second, Fault):
         return {}
-    found = islice(_diverging(json.loads(first[-2]), json.loads(second[-2]), "state"), _MOST_PATHS)
+    found = islice(diverging(json.loads(first[-2]), json.loads(second[-2]), "state"), _MOST_PATHS)
     return {"results": _decoded(first[1:-2]), "state": dict(found)}
 
 
-def _diverging(first: Any, second: Any, path: str) -> Iterator[tuple[str, list[str]]]:
+def diverging(first: Any, second: Any, path: str) -> Iterator[tuple[str, list[str]]]:
     if isinstance(first, list) and isinstance(second, list):
         first, second = dict(enumerate(first)), dict(enumerate(second))
     if isinstance(first, dict) and isinstance(second, dict):
         for key in {**first, **second}:
-            yield from _diverging(first.get(key), second.get(key), f"{path}.{key}")
+            yield from diverging(first.get(key), second.get(key), f"{path}.{key}")
     elif canonical(first) != canonical(second):
         yield path, [canonical(first)[:200], canonical(second)[:200]]
 

@@ -1,0 +1,1 @@
+"""Evaluation: a driver records episodes, a pure function scores them, and reports sum the scores up."""

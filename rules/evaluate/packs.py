@@ -1,0 +1,123 @@
+"""Finding the very pack that a benchmark was built from, and starting its oracle."""
+
+import json
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property
+from pathlib import Path
+
+from rules.evaluate.config import EvalConfig
+from rules.evaluate.live import LivePack
+from rules.evaluate.refusals import ORACLE, SOURCE
+from rules.evaluate.source import Source
+from rules.oracle.forking import ForkServer
+from rules.oracle.interface import Describe, Description, Fault, ask
+from rules.oracle.spec import Limits, OracleSpec
+from rules.pack.capabilities import capability_of, declared_capabilities
+from rules.pack.loading import Pack, load_pack
+from rules.pack.normalized import oracle_code
+from rules.pack.snapshot import Snapshot, fingerprint, fingerprinted, locate_pack
+from rules.publish.names import stage_file
+from store.errors import Error
+from store.objects import Objects
+
+FindSnapshot = Callable[[str, Objects], Snapshot | None]  # From a pack's hash, copying it into these objects.
+
+# The gate has shown that these steps are quick, so a limit need only end a hang, even on a busy machine.
+_PATIENCE_S = 60.0
+_OVERRIDABLE = ("fixtures", "templates", "validation_cases", "assertions", "backend")
+
+
+class SourcePack(ExitStack):
+    """Nothing is read or started before it is needed: recorded episodes replay without the pack."""
+
+    def __init__(self, source: Source, config: EvalConfig, objects: Objects, find: FindSnapshot) -> None:
+        super().__init__()
+        self._source = source
+        self._config = config
+        self._objects = objects
+        self._find = find
+        self._lock = threading.Lock()
+        self._live: dict[bool, LivePack] = {}
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        recorded, stated = self._source.manifest, self._config.settings.source_oracle
+        if stated and stated.kind not in (None, recorded["oracle"]["kind"]):
+            raise _drift("source_oracle.kind", f"is not {recorded['oracle']['kind']}, the benchmark's")
+        return self._find(recorded["pack"]["content_hash"], self._objects) or self._from_disk()
+
+    @cached_property
+    def pack(self) -> Pack:
+        return load_pack(self.snapshot, self._objects)
+
+    def spec(self, *, with_reserved_rows: bool) -> OracleSpec:
+        code = oracle_code(self.pack, self.snapshot, self._objects, with_reserved_rows=with_reserved_rows)
+        ours = self._config.settings.limits
+        limits = Limits(ours.tool_timeout_s, _PATIENCE_S, _PATIENCE_S, _PATIENCE_S, ours.episode_timeout_s)
+        return OracleSpec(code, self._source.manifest["oracle_clock"], limits)
+
+    def live(self, with_reserved_rows: bool = False) -> LivePack:
+        with self._lock:
+            if with_reserved_rows not in self._live:
+                self._live[with_reserved_rows] = self._start(self.spec(with_reserved_rows=with_reserved_rows))
+            return self._live[with_reserved_rows]
+
+    def _start(self, spec: OracleSpec) -> LivePack:
+        oracle = self.enter_context(closing(ForkServer(spec, self._objects)))
+        if self._config.envelope.probe_oracle:
+            try:
+                with oracle.session() as session:
+                    described: Description = ask(session, Describe(), Description)
+                trouble = described.backend_error or described.assertions_error
+            except Fault as fault:
+                trouble = fault.detail
+            if trouble:
+                mend = "Install what the pack imports, or score with --mode trace."
+                raise Error.at(
+                    "the pack", f"does not load: {trouble}", mend, status=ORACLE, code="eval_oracle_unusable"
+                )
+        files = self._objects.get(self.snapshot.files).files
+        table = declared_capabilities(self._objects.get(files[self.snapshot.roles["assertions"]].content))
+        names = {name for template in self.pack.templates for name in template.success_assertions}
+        return LivePack(oracle, {name: capability_of(table, name).category for name in names})
+
+    def _from_disk(self) -> Snapshot:
+        paths, recorded = self._config.paths, self._source.manifest["pack"]
+        if not (manifest := paths.get("source_oracle.pack_manifest")):
+            cause = "was built from a pack that is not in this store, and executable mode runs that pack"
+            mend = "Name its folder with --pack, or score without it: --mode trace."
+            raise Error.at(
+                self._source.directory, cause, mend, status=SOURCE, code="eval_source_oracle_missing"
+            )
+        layout = locate_pack(manifest, self._moved_files(manifest.parent), [Path("/")])
+        snapshot = layout.snapshot(self._objects)
+        tree = self._objects.get(snapshot.files)
+        if f"sha256:{fingerprint(tree)}" != recorded["content_hash"]:
+            found = {name: f"sha256:{digest}" for name, digest in fingerprinted(tree).items()}
+            changed = sorted(
+                {name.removeprefix("tree/") for name, _ in found.items() ^ recorded["files"].items()}
+            )
+            raise _drift(
+                manifest.parent, f"is not the benchmark's pack: it differs in {', '.join(changed[:10])}"
+            )
+        resource = paths.get("source_oracle.resource")
+        if resource and resource not in (layout.roles.get("backend"), layout.roles.get("endpoint")):
+            raise _drift(resource, "is not the oracle that the pack selects")
+        return snapshot
+
+    def _moved_files(self, root: Path) -> dict[str, Path]:
+        """A generation config can give a role to another file than the manifest does."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            used = json.loads((self._source.directory / stage_file("pack_paths.json")).read_bytes())
+            paths = {role: Path(used[f"{role}_path"]) for role in _OVERRIDABLE if used[f"{role}_path"]}
+            inside = {role: path for role, path in paths.items() if path.is_relative_to(used["pack_root"])}
+            paths |= {role: root / path.relative_to(used["pack_root"]) for role, path in inside.items()}
+            return {role: path for role, path in paths.items() if path.is_file()}
+        return {}
+
+
+def _drift(where: object, cause: str) -> Error:
+    mend = "Use the pack as it was when the benchmark was built, or build again."
+    return Error.at(where, cause, mend, status=SOURCE, code="eval_source_oracle_pack_drift")

@@ -1,0 +1,104 @@
+"""What the two protocols share: a referee holds a candidate's turn against gold."""
+
+import copy
+import json
+from abc import ABC, abstractmethod
+from typing import Any
+
+from msgspec import Struct
+
+from rules.canonical import Json
+from rules.evaluate.arguments import parse_arguments, toolbox_of
+from rules.evaluate.episodes import MadeCall, Stop, Stopped, Turn
+from rules.evaluate.settings import Scoring
+from rules.evaluate.tasks import Task
+from rules.generate.result_paths import NoSuchValue, follow
+from rules.oracle.interface import Call
+
+MALFORMED = {"reason": "malformed_arguments", "argument": ""}
+
+
+class Ruling(Struct):
+    """What to do about a turn: answer these calls in order, then stop or go on."""
+
+    answers: list[tuple[MadeCall, Call | None]] = []  # Without an operation, the answer is the call's faults.
+    stop: Stop | None = None
+    user_replies: list[str] = []
+    is_last: bool = False
+
+
+class Referee(ABC):
+    def __init__(self, task: Task, scoring: Scoring) -> None:
+        self.task = task
+        self.scoring = scoring
+        self.toolbox = toolbox_of(task.tools)
+        self.results: dict[int, str] = {}  # Of the gold calls made so far.
+        self.resolved: dict[int, Json] = {}
+
+    @property
+    @abstractmethod
+    def due(self) -> list[int]:
+        """The gold calls that the candidate should make now."""
+
+    @abstractmethod
+    def rule_on_calls(self, turn: Turn) -> Ruling: ...
+
+    @abstractmethod
+    def rule_on_text(self, turn: Turn) -> Ruling: ...
+
+    def gold_arguments(self, index: int) -> Json:
+        """As recorded, but for those that come from a result which is now at hand."""
+        recorded = self.task.calls[index].arguments
+        dependencies = self.task.script.dependencies.get(index)
+        if not dependencies or any(each.producer not in self.results for each in dependencies):
+            return recorded
+        if index not in self.resolved:
+            arguments = copy.deepcopy(recorded)
+            for each in dependencies:
+                try:
+                    _put(arguments, each.at, follow(json.loads(self.results[each.producer]), each.path))
+                except (NoSuchValue, ValueError) as miss:
+                    detail = f"{each.path} in the result of {self.task.calls[each.producer].name}: {miss}"
+                    raise Stopped("dependency_resolution_failed", detail) from None
+            self.resolved[index] = arguments
+        return self.resolved[index]
+
+    def inspect(self, call: MadeCall) -> Json | None:
+        """Note how a call breaks its schema, and return its arguments if they can be read."""
+        arguments = parse_arguments(call.arguments)
+        call.faults = (
+            [MALFORMED] if arguments is None else self.toolbox.faults(call.name, arguments, self.scoring)
+        )
+        return arguments
+
+    def equals(self, call: MadeCall, arguments: Json | None, among: list[int]) -> list[int]:
+        """Which of these gold calls a call is."""
+        namesakes = [index for index in among if self.task.calls[index].name == call.name]
+        if call.faults or arguments is None or not namesakes:
+            return []
+        made = self.toolbox.comparable(call.name, arguments, self.scoring)
+        return [
+            index
+            for index in namesakes
+            if self.toolbox.comparable(call.name, self.gold_arguments(index), self.scoring) == made
+        ]
+
+    def confirms(self, arguments: Json | None) -> bool:
+        return arguments is not None and arguments.get(self.task.script.confirmation_parameter) is True
+
+    def wrong_text(self, turn: Turn, gold_turn: int) -> Stop | None:
+        turn.gold_text, gold = gold_turn, self.task.turns[gold_turn].text
+        is_exact = (
+            self.scoring.intermediate_text_matching == "verbatim" and gold_turn < len(self.task.turns) - 1
+        )
+        return Stop("wrong_text", f"the text is not {gold!r}") if is_exact and turn.content != gold else None
+
+    def missing(self) -> Stop:
+        names = ", ".join(self.task.calls[index].name for index in self.due)
+        return Stop("missing_call", f"answered in text without the expected call of {names}")
+
+
+def _put(value: Any, at: list[str | int], item: Any) -> None:
+    for key in at[:-1]:
+        value = value[key]
+    value[at[-1]] = item

@@ -1,0 +1,162 @@
+"""One candidate's sitting: its episodes, many at a time, from the caches where they can be."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
+
+from rules.canonical import Json, content_hash
+from rules.evaluate.asking import Answer, Endpoint
+from rules.evaluate.caches import Caches
+from rules.evaluate.driver import drive
+from rules.evaluate.episodes import Episode, Stopped
+from rules.evaluate.judge import judge_texts
+from rules.evaluate.live import LivePack
+from rules.evaluate.settings import Candidate, Limits, Scoring
+from rules.evaluate.tasks import Task, task_of
+from rules.evaluate.transcripts import Transcript, transcribe
+from rules.models.dialects import Reply
+
+T = TypeVar("T")
+
+_RECORDING = 1  # Part of each episode's key. Raise it when the driver would record an episode otherwise.
+_OK = Answer(Reply({"role": "assistant", "content": "OK"}, "OK", []))
+
+
+class Pack(msgspec.Struct, frozen=True):
+    """What executable mode runs. It starts only if an episode is not recorded."""
+
+    identity: Json
+    start: Callable[[], LivePack]
+
+
+class Sitting(ExitStack):
+    def __init__(
+        self, candidate: Candidate, scoring: Scoring, limits: Limits, caches: Caches, pack: Pack | None
+    ) -> None:
+        super().__init__()
+        self.oracle_episodes = 0
+        self._candidate = candidate
+        self._scoring = scoring
+        self._limits = limits
+        self._episodes = caches.episodes
+        self._pack = pack
+        self._lock = threading.Lock()
+        self._endpoint = Endpoint(candidate, limits, caches.candidates, caches.shared)
+        self._judge = scoring.judge and Endpoint(scoring.judge, limits, caches.judge, caches.shared)
+        self._clients = [each.client for each in (self._endpoint, self._judge) if each]
+        for client in self._clients:
+            self.callback(client.close)
+
+    @property
+    def model_requests(self) -> int:
+        return sum(client.requests for client in self._clients)
+
+    def sit(self, tasks: Iterable[Task], trials: int = 1) -> Iterator[tuple[int, Transcript, bool]]:
+        """As episodes end: each one's place in order, its transcript, and whether doing nothing passes it."""
+        episodes = enumerate((task, trial) for task in tasks for trial in range(trials))
+        jobs = (partial(self._one, place, *each) for place, each in episodes)
+        return _as_completed(jobs, self._limits.max_parallel_tasks)
+
+    def _one(self, place: int, task: Task, trial: int) -> tuple[int, Transcript, bool]:
+        episode = self._executed(task, trial, self._pack) if self._pack else self._drive(task, trial, None)
+        if self._judge and not episode.stop:
+            try:
+                episode.judgements = judge_texts(task, episode, self._judge)
+            except Stopped as stopped:
+                if not any(verdict.status == "failed" for verdict in episode.verdicts):
+                    episode.stop = stopped.stop
+        is_free = drive(task, lambda _: _OK, self._scoring, self._limits.max_turns).stop is None
+        return place, transcribe(task, episode, self._scoring, self._candidate.alias, trial), is_free
+
+    def _executed(self, task: Task, trial: int, pack: Pack) -> Episode:
+        driving = msgspec.structs.replace(
+            self._scoring, judge=None, contract=None, task_success="all_applicable_gates"
+        )
+        inputs = (
+            _RECORDING,
+            self._endpoint.identity(trial),
+            pack.identity,
+            driving,
+            self._limits.max_turns,
+            task,
+        )
+        key = content_hash(msgspec.json.encode(inputs))
+        if self._episodes and (recorded := self._episodes.get(key)):
+            return msgspec.convert(recorded["episode"], Episode, str_keys=True)
+        episode = self._drive(task, trial, pack.start())
+        # A busy machine can make the oracle miss a deadline. The replies so far are recorded, so try again.
+        if episode.status == "oracle_timeout" or any(call.execution == "timeout" for call in episode.calls):
+            episode = self._drive(task, trial, pack.start())
+        if self._episodes is not None and not episode.is_unscored:
+            request = {
+                "trace_key": key,
+                "model": self._candidate.canonical_id,
+                "task_id": task.labels.task_id,
+            }
+            completion = {"trace_key": key, "episode": msgspec.to_builtins(episode, str_keys=True)}
+            self._episodes.put(
+                completion, [("request", request | {"trial": trial, "protocol": driving.protocol_name})]
+            )
+        return episode
+
+    def _drive(self, task: Task, trial: int, pack: LivePack | None) -> Episode:
+        deadline = time.monotonic() + self._limits.episode_timeout_s
+
+        def ask(history: list[Json]) -> Answer:
+            if time.monotonic() > deadline:
+                raise Stopped("episode_timeout", "the episode ran past limits.episode_timeout_s")
+            return self._endpoint.ask(task.labels.task_id, trial, history, task.tools)
+
+        with self._lock:
+            self.oracle_episodes += pack is not None
+        return drive(task, ask, self._scoring, self._limits.max_turns, pack)
+
+
+def score_rows(
+    rows: Iterable[Json], candidate: Candidate, scoring: Scoring, limits: Limits
+) -> Iterator[Transcript]:
+    """Drive and score rows in trace mode, with no publication, store or cache. See `task_of` for a row."""
+    with Sitting(candidate, scoring, limits, Caches(), None) as sitting:
+        yield from (transcript for _, transcript, _ in sitting.sit(map(task_of, rows)))
+
+
+def _as_completed(jobs: Iterator[Callable[[], T]], workers: int) -> Iterator[T]:
+    """Only a few jobs wait at a time. The threads are daemons, so Ctrl-C need not wait for a slow reply."""
+    waiting: queue.SimpleQueue[Callable[[], T] | None] = queue.SimpleQueue()
+    done: queue.SimpleQueue[T | BaseException] = queue.SimpleQueue()
+    is_over = threading.Event()
+
+    def work() -> None:
+        while (job := waiting.get()) and not is_over.is_set():
+            try:
+                done.put(job())
+            except BaseException as error:
+                is_over.set()
+                done.put(error)
+
+    def hand_out(count: int) -> int:
+        taken = list(islice(jobs, count))
+        for job in taken:
+            waiting.put(job)
+        return len(taken)
+
+    unfinished = hand_out(2 * workers)
+    try:
+        for _ in range(min(workers, unfinished)):
+            threading.Thread(target=work, daemon=True).start()
+        while unfinished:
+            if isinstance(result := done.get(), BaseException):
+                raise result
+            unfinished += hand_out(1) - 1
+            yield result
+    finally:
+        is_over.set()
+        for _ in range(workers):
+            waiting.put(None)
