@@ -8,9 +8,6 @@ from store.errors import refuse
 def refuse_unsupported(config: Config, layout: Layout) -> None:
     settings = config.settings
     asked = {
-        "exports.bfcl_json": settings.exports.bfcl_json,
-        "exports.nemo_evaluator_bundle": settings.exports.nemo_evaluator_bundle,
-        #
         "lineage.roles": any(role and role.enabled for role in settings.lineage.roles.values()),
         "reference_benchmark": settings.reference_benchmark is not None,
         #

@@ -1,6 +1,7 @@
 """The `final_output` stage."""
 
 from bfcl.targets.context import Build, node
+from bfcl.targets.exports import export
 from bfcl.targets.pack import prepared, voice
 from bfcl.targets.shards import Shard, tabulate
 from bfcl.targets.surface import assessments
@@ -47,6 +48,7 @@ def final_output(build: Build) -> None:
         if name.endswith((".parquet", "held_out_scan.json"))
     }
     build.checks.append(scheduler.start(STAGE, ReadBack(tables | {RAW: raw, PUBLISHED: published})))
+    export(build, published)
     build.emit(STAGE, {RAW: raw, PUBLISHED: published})
 
 

@@ -7,6 +7,7 @@ from rules.canonical import Json
 from rules.documents.text import parse_json, read_file
 from rules.publish.checkpoints import FOLDER, chain_faults, file_hash
 from rules.publish.contract import breaches, column
+from rules.publish.exports.verification import export_faults
 from rules.publish.names import MANIFEST, PUBLISHED, RAW, STAGES, artifact_key
 from store.disk import files_below
 from store.errors import FAILURE, Error, Problem, refuse
@@ -19,7 +20,7 @@ def verify_publication(directory: Path) -> Json:
     try:
         manifest: Json = parse_json(read_file(directory / MANIFEST), str(directory / MANIFEST))
         present = {key: name for name in files_below(directory) if (key := artifact_key(name))}
-        for faults in (_altered, _at_odds, _broken_chain):
+        for faults in (_altered, _at_odds, _broken_chain, export_faults):
             refuse(
                 Problem(str(directory / name), cause, _MEND)
                 for name, cause in faults(directory, manifest, present)
