@@ -19,8 +19,14 @@ if TYPE_CHECKING:
     from bfcl.api.evaluate import evaluate as evaluate
     from bfcl.api.graph import graph as graph
     from bfcl.api.init import init as init
+    from bfcl.api.init import write_schemas as write_schemas
+    from bfcl.api.lint import LintResult as LintResult
+    from bfcl.api.lint import lint as lint
+    from bfcl.api.preview import Preview as Preview
+    from bfcl.api.preview import preview as preview
     from bfcl.api.runs import log as log
     from bfcl.api.runs import restore as restore
+    from bfcl.api.schema import schema as schema
     from bfcl.api.verify import verify as verify
     from bfcl.api.watch import watch as watch
     from store.errors import Error as Error
@@ -31,6 +37,8 @@ else:
         "BuildResult": "bfcl.api.build",
         "Error": "store.errors",
         "EvalResult": "bfcl.api.evaluate",
+        "LintResult": "bfcl.api.lint",
+        "Preview": "bfcl.api.preview",
         "Problem": "store.errors",
         "build": "bfcl.api.build",
         "cache_fsck": "bfcl.api.cache",
@@ -40,10 +48,14 @@ else:
         "evaluate": "bfcl.api.evaluate",
         "graph": "bfcl.api.graph",
         "init": "bfcl.api.init",
+        "lint": "bfcl.api.lint",
         "log": "bfcl.api.runs",
+        "preview": "bfcl.api.preview",
         "restore": "bfcl.api.runs",
+        "schema": "bfcl.api.schema",
         "verify": "bfcl.api.verify",
         "watch": "bfcl.api.watch",
+        "write_schemas": "bfcl.api.init",
     }
     __all__ = list(_MODULES)
 

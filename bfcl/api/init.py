@@ -1,8 +1,8 @@
 """`bfcl init`."""
 
-import shutil
 from pathlib import Path
 
+from bfcl.api.schema import EDITOR_SETTINGS, SCHEMAS, editor_files
 from bfcl.api.workspace import DEFAULT_CONFIG, StrPath, user_errors
 from rules.documents.text import suggestion
 from store.disk import files_below
@@ -11,19 +11,49 @@ from store.errors import Error, Problem, refuse
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def init(directory: StrPath, *, example: str = "starter") -> Path:
-    """Write a pack and a config that build at once, overwriting nothing. Returns the config's path."""
-    if example not in (known := sorted(path.name for path in EXAMPLES.iterdir())):
-        raise Error.at(example, "is no example", suggestion(example, known))
-    source, folder = EXAMPLES / example, Path(directory)
-    names = sorted(files_below(source, skip={"__pycache__"}))
+def init(directory: StrPath, *, example: str | None = None, from_tools: StrPath | None = None) -> Path:
+    """Write a pack and a config, overwriting none of your files. Returns the config's path.
+
+    An `example` (`starter` by default) builds at once. `from_tools` names a JSON list of OpenAI tools to
+    scaffold a pack around, and the gate then says what is left to fill in.
+    """
+    folder = Path(directory)
+    if from_tools is None:
+        files = _example(example or "starter")
+    elif example:
+        raise Error.at(example, "is an example, and has tools of its own", "Name an example or a tool list.")
+    else:
+        from bfcl.scaffold.pack import scaffold
+
+        files = scaffold(Path(from_tools), folder.resolve().name)
     refuse(
         Problem(str(folder / name), "exists already", "Choose another directory.")
-        for name in names
+        for name in files
         if (folder / name).exists()
     )
-    with user_errors():
-        for name in names:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source / name, folder / name)
+    _write(folder, files)
+    write_schemas(folder)
     return folder / DEFAULT_CONFIG
+
+
+def write_schemas(directory: StrPath) -> Path:
+    """Write the schemas into a project, and editor settings if it has none. Returns the schemas' folder."""
+    folder, files = Path(directory), editor_files()
+    if (folder / EDITOR_SETTINGS).exists():
+        del files[EDITOR_SETTINGS]
+    _write(folder, files)
+    return folder / SCHEMAS
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    with user_errors():
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+
+
+def _example(name: str) -> dict[str, bytes]:
+    if name not in (known := sorted(path.name for path in EXAMPLES.iterdir())):
+        raise Error.at(name, "is no example", suggestion(name, known))
+    source = EXAMPLES / name
+    return {each: (source / each).read_bytes() for each in sorted(files_below(source, skip={"__pycache__"}))}

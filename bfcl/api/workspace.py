@@ -118,10 +118,10 @@ class Workspace:
         try:
             yield
         except Error as error:
-            error.problems = error.args = tuple(map(self._placed, error.problems))
+            error.problems = error.args = tuple(map(self.placed, error.problems))
             raise
 
-    def _placed(self, problem: Problem) -> Problem:
+    def placed(self, problem: Problem) -> Problem:
         if _CONFIG_KEY.fullmatch(problem.where):
             where = self.config.node.place(*problem.where.split("."))
             return msgspec.structs.replace(problem, where=where, cause=f"{problem.where}: {problem.cause}")

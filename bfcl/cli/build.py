@@ -1,30 +1,46 @@
 """`bfcl build`."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 import bfcl
 from bfcl.api.build import BuildFailed, BuildResult
-from bfcl.cli import _options
+from bfcl.cli import _completion, _options
 from bfcl.cli._terminal import complain, out, out_json, progress_bars, say
 from rules.documents.nodes import Node
 from store.errors import FAILURE, Error
 
 
 @click.command("build")
-@click.argument("words", nargs=-1, metavar="[TARGET] [KEY=VALUE]...")
+@click.argument(
+    "words", nargs=-1, metavar="[TARGET] [KEY=VALUE]...", shell_complete=_completion.targets_and_assignments
+)
 @_options.config
 @_options.jobs
 @click.option("--dry-run", is_flag=True, help="Say what is stale and why, and change nothing.")
-@click.option("--skip-until", metavar="STAGE", help="Build only if the checkpoints before this stage verify.")
+@click.option(
+    "--skip-until",
+    metavar="STAGE",
+    shell_complete=_completion.stages,
+    help="Build only if the checkpoints before this stage verify.",
+)
 @click.option("--check", is_flag=True, help="Rerun cached actions, and evict any whose output differs.")
+@click.option("--preview", is_flag=True, help="Show one conversation of each template, and publish nothing.")
 @click.option("--watch", is_flag=True, help="Build again whenever the config or the pack changes.")
 @_options.store
 @_options.as_json
 def command(
-    words: tuple[str, ...], config: str, dry_run: bool, watch: bool, as_json: bool, **options: Any
+    words: tuple[str, ...],
+    config: str,
+    dry_run: bool,
+    preview: bool,
+    watch: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Build a benchmark, running only what is stale.
 
@@ -33,14 +49,25 @@ def command(
     target, options["overrides"] = _options.target_and_overrides(words)
     if isinstance(stage := options["overrides"].pop("skip_until", None), Node) and stage.value is not None:
         options["skip_until"] = str(stage.value)
+    if preview and (target or dry_run or options["check"] or options["skip_until"]):
+        raise click.UsageError("--preview takes no target, --dry-run, --check or --skip-until.")
+    once = (
+        _previewer(config, options, as_json) if preview else partial(_build, config, target, options, as_json)
+    )
     if dry_run:
         _dry_run(config, target, options, as_json)
     elif watch:
         for _ in bfcl.watch(config, overrides=options["overrides"]):
-            _build(config, target, options, as_json)
+            once()
             say("Watching for changes. Ctrl-C stops.")
     else:
-        sys.exit(_build(config, target, options, as_json))
+        sys.exit(once())
+
+
+def _previewer(config: str, options: dict[str, Any], as_json: bool) -> Callable[[], int]:
+    from bfcl.cli._preview import Previewer
+
+    return Previewer(config, {key: options[key] for key in ("overrides", "jobs", "store")}, as_json)
 
 
 def _build(config: str, target: str | None, options: dict[str, Any], as_json: bool) -> int:

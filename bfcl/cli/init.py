@@ -10,8 +10,16 @@ from bfcl.cli._terminal import say
 
 @click.command("init")
 @click.argument("directory", type=click.Path())
-@click.option("--example", default="starter", show_default=True, help="Or `parcels`, a full-size pack.")
-def command(directory: str, example: str) -> None:
+@click.option("--example", metavar="NAME", help="`starter`, the default, or `parcels`, a full-size pack.")
+@click.option(
+    "--from-tools", type=click.Path(), help="Scaffold a pack around this JSON list of OpenAI tools."
+)
+def command(directory: str, example: str | None, from_tools: str | None) -> None:
     """Write a working pack and config to edit."""
-    config = bfcl.init(directory, example=example)
-    say(f"{directory}. Next: bfcl build -c {shlex.quote(str(config))}", label="Wrote", color="green")
+    config = shlex.quote(str(bfcl.init(directory, example=example, from_tools=from_tools)))
+    following = f"To see what is left to fill in: bfcl build --preview -c {config}"
+    say(
+        f"{directory}. {following if from_tools else f'Next: bfcl build -c {config}'}",
+        label="Wrote",
+        color="green",
+    )

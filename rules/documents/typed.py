@@ -71,14 +71,14 @@ class _Reader:
         return None if value is _WRONG else value
 
     def _value(self, node: Node, kind: types.Type, path: str) -> Any:
-        for choice in _choices(kind):
+        for choice in choices(kind):
             if (value := self._attempt(node, choice, path)) is not _WRONG:
                 return value
         found = "empty" if node.value is None else _NOUNS.get(type(node.value)) or f"`{node.typed!s:.60}`"
         mend = f"Make it {_describe(kind)}."
         if isinstance(kind, types.LiteralType) and node.typed:
             mend = suggestion(node.typed, map(str, kind.values))
-        elif isinstance(node.value, dict) and any(isinstance(each, types.StrType) for each in _choices(kind)):
+        elif isinstance(node.value, dict) and any(isinstance(each, types.StrType) for each in choices(kind)):
             mend += " Text that starts with `{` or holds `: ` needs quotes."
         self.problems.append(Problem(node.where, f"{path or self._whole} cannot be {found}", mend))
         return _WRONG
@@ -123,12 +123,13 @@ class _Reader:
         return kind.cls(**values)
 
 
-def _choices(kind: types.Type) -> list[types.Type]:
+def choices(kind: types.Type) -> list[types.Type]:
+    """The types that a value may have, in the order in which they are tried."""
     if isinstance(kind, types.UnionType):
-        choices = [choice for each in kind.types for choice in _choices(each)]
+        found = [choice for each in kind.types for choice in choices(each)]
         # Any scalar can be read as text, so text is tried last.
-        return sorted(choices, key=lambda choice: isinstance(choice, types.StrType))
-    return _choices(kind.type) if isinstance(kind, types.Metadata) else [kind]
+        return sorted(found, key=lambda choice: isinstance(choice, types.StrType))
+    return choices(kind.type) if isinstance(kind, types.Metadata) else [kind]
 
 
 def _scalar(node: Node, kind: types.Type) -> Any:

@@ -1,4 +1,4 @@
-"""The YAML files of a pack, as their authors write them."""
+"""The files of a pack, as their authors write them."""
 
 from typing import Annotated, Any, Literal
 
@@ -58,6 +58,22 @@ class Manifest(Struct, frozen=True):
     confirmation: Confirmation = field(default_factory=Confirmation)
     surface_guards: SurfaceGuards = field(default_factory=SurfaceGuards)
     held_out: Text | None = None
+
+
+class Function(Struct, frozen=True):
+    name: Text
+    parameters: Json
+    description: str | None = None
+    strict: bool | None = None
+
+
+class Tool(Struct, frozen=True):
+    """An entry of tools.json. It is published as written, so only editors see it through this type."""
+
+    function: Function
+    type: Literal["function"] = "function"
+    mutates: bool = field(default=False, name="x-mutates")
+    requires_confirmation: bool = field(default=False, name="x-requires-confirmation")
 
 
 class Slot(Struct, frozen=True):

@@ -51,7 +51,7 @@ def load_pack(snapshot: Snapshot, objects: Objects) -> Pack:
         return load(role, lambda data, entry: convert(nodes.setdefault(role, parse_yaml(data, entry))))
 
     manifest = load_yaml("manifest", lambda node: read(node, Manifest))
-    tools = load("tools", _tools) or {}
+    tools = load("tools", lambda data, entry: read_tools(parse_json(data, entry), entry)) or {}
     fixtures = load("fixtures", _fixtures)
     templates = load_yaml("templates", lambda node: _templates(node, list(tools))) or []
     cases = load_yaml("validation_cases", _cases) or []
@@ -66,8 +66,7 @@ def load_pack(snapshot: Snapshot, objects: Objects) -> Pack:
     return Pack(manifest, tools, fixtures, templates, cases, held_out, prompt, nodes)
 
 
-def _tools(data: bytes, entry: str) -> dict[str, Json]:
-    entries = parse_json(data, entry)
+def read_tools(entries: Any, entry: str) -> dict[str, Json]:
     shape = 'Each tool is {"type": "function", "function": {"name": ..., "parameters": ...}}.'
     if not isinstance(entries, list):
         raise Error.at(entry, "is not an array of tools", shape)

@@ -1,0 +1,94 @@
+"""A first call of a tool, read off its schema: a slot for each required scalar, and a value for each."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from rules.canonical import Json
+from rules.pack.parameters import Parameters
+
+_DEEPEST = 8  # A recursive schema may require itself without end.
+_FORMATS = {
+    "date": "2027-01-05",
+    "date-time": "2027-01-05T10:00:00Z",
+    "time": "10:00:00",
+    "email": "ada@example.com",
+    "uri": "https://example.com/",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+}
+
+
+@dataclass
+class Sketch:
+    parameters: Parameters
+    values: dict[str, list[Any]] = field(default_factory=dict)  # The candidates of each slot.
+
+    def arguments(self, schema: Any, name: str = "", depth: int = 0) -> Any:
+        """The least that the schema requires, with a placeholder for each scalar."""
+        parts = self._parts(schema, depth)
+        merged = {key: value for part in reversed(parts) for key, value in part.items()}
+        kind = _kind(merged)
+        if "const" in merged or depth > _DEEPEST:
+            return merged.get("const")
+        if kind == "object" or not depth:
+            properties = Parameters.properties(parts)
+            required = dict.fromkeys(key for part in parts for key in part.get("required", ()))
+            return {key: self.arguments(properties.get(key), key, depth + 1) for key in required}
+        if kind == "array":
+            items = merged.get("prefixItems") or [merged.get("items")] * min(merged.get("minItems") or 1, 5)
+            return [self.arguments(each, name, depth + 1) for each in items[: merged.get("maxItems")]]
+        values = _values(merged, kind, name)
+        if values[0] is None or isinstance(values[0], bool):
+            return values[0]  # Nobody says `true`, so it makes no slot.
+        self.values[slot := identifier(name, self.values)] = values
+        return f"{{{slot}}}"
+
+    def _parts(self, schema: Any, depth: int) -> list[Json]:
+        """With the first branch that is not null, which is how Pydantic writes an optional value."""
+        parts = list(self.parameters.parts(schema))
+        for part in list(parts):
+            branches = [*part.get("anyOf", ()), *part.get("oneOf", ())]
+            nulls = [each for each in branches if isinstance(each, dict) and each.get("type") == "null"]
+            others = [each for each in branches if each not in nulls]
+            for branch in (nulls + others if depth > _DEEPEST // 2 else others + nulls)[:1]:
+                parts += self._parts(branch, depth)
+        return parts
+
+
+def identifier(name: str, taken: Any) -> str:
+    """A name that both Python and placeholders allow, and that is not among those taken."""
+    stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "value"
+    found = stem = f"_{stem}" if stem[0].isdigit() else stem
+    number = 1
+    while found in taken:
+        number += 1
+        found = f"{stem}_{number}"
+    return found
+
+
+def _kind(schema: Json) -> str:
+    declared = schema.get("type", "object" if "properties" in schema else "string")
+    kinds = [declared] if isinstance(declared, str) else declared
+    return str(next((kind for kind in kinds if kind != "null"), "null"))
+
+
+def _values(schema: Json, kind: str, name: str) -> list[Any]:
+    for offered in (schema.get("enum"), schema.get("examples"), [schema.get("default")]):
+        if values := [each for each in offered or () if isinstance(each, str | int | float) and each != ""]:
+            return values
+    if kind in ("integer", "number"):
+        return [_number(schema)]
+    if kind == "string":
+        text = _FORMATS.get(schema.get("format", ""), f"TODO-{identifier(name, ())}")
+        return [text.ljust(min(schema.get("minLength", 0), 1000), "x")[: schema.get("maxLength")]]
+    return [False if kind == "boolean" else None]
+
+
+def _number(schema: Json) -> int | float:
+    low = max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf))
+    high = min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf))
+    whole = 2 if low < 2 < high else math.floor(low) + 1 if low >= 2 else math.ceil(high) - 1
+    if low < whole < high:
+        return whole
+    return schema.get("minimum", schema.get("maximum", (low + high) / 2))  # type: ignore[no-any-return]
