@@ -51,11 +51,10 @@ class Fair(Referee):
         self._is_approved = any(self.confirms(self.task.calls[index].arguments) for index in self._pending)
 
     def _admit(self, call: MadeCall) -> Call | None:
-        arguments = self.inspect(call)
+        arguments, equal = self.inspect(call, self._pending)
         if arguments is None:
             # No error result follows: some servers refuse such a history, and a score must not turn on that.
             raise Stopped("malformed_arguments", f"the arguments of {call.name} are not a JSON object")
-        equal = self.equals(call, arguments, self._pending)
         for index in filter(self._is_ready, equal):
             call.role, call.gold = "gold", index
             self._pending.remove(index)

@@ -3,11 +3,12 @@
 import copy
 import json
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
-from rules.canonical import Json
+from rules.canonical import Json, canonical
 from rules.evaluate.arguments import parse_arguments, toolbox_of
 from rules.evaluate.episodes import MadeCall, Stop, Stopped, Turn
 from rules.evaluate.settings import Scoring
@@ -63,25 +64,22 @@ class Referee(ABC):
             self.resolved[index] = arguments
         return self.resolved[index]
 
-    def inspect(self, call: MadeCall) -> Json | None:
-        """Note how a call breaks its schema, and return its arguments if they can be read."""
-        arguments = parse_arguments(call.arguments)
-        call.faults = (
-            [MALFORMED] if arguments is None else self.toolbox.faults(call.name, arguments, self.scoring)
-        )
-        return arguments
-
-    def equals(self, call: MadeCall, arguments: Json | None, among: list[int]) -> list[int]:
-        """Which of these gold calls a call is."""
-        namesakes = [index for index in among if self.task.calls[index].name == call.name]
-        if call.faults or arguments is None or not namesakes:
-            return []
-        made = self.toolbox.comparable(call.name, arguments, self.scoring)
-        return [
-            index
-            for index in namesakes
-            if self.toolbox.comparable(call.name, self.gold_arguments(index), self.scoring) == made
-        ]
+    def inspect(self, call: MadeCall, among: list[int]) -> tuple[Json | None, list[int]]:
+        """A call's arguments, if they can be read, and which of these gold calls it is. Notes its faults."""
+        if (arguments := parse_arguments(call.arguments)) is None:
+            call.faults = [MALFORMED]
+            return None, []
+        gold = {each: self.gold_arguments(each) for each in among if self.task.calls[each].name == call.name}
+        # Most right calls are gold's to the letter, and generation has already held gold to the schema.
+        text = canonical(arguments)
+        if same := [index for index, each in gold.items() if canonical(each) == text]:
+            return arguments, same
+        call.faults = self.toolbox.faults(call.name, arguments, self.scoring)
+        if call.faults or not gold:
+            return arguments, []
+        comparable = partial(self.toolbox.comparable, call.name, scoring=self.scoring)
+        made = comparable(arguments)
+        return arguments, [index for index, each in gold.items() if comparable(each) == made]
 
     def confirms(self, arguments: Json | None) -> bool:
         return arguments is not None and arguments.get(self.task.script.confirmation_parameter) is True

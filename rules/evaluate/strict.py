@@ -17,23 +17,23 @@ class Strict(Referee):
         return self._ruling([], self.missing() if self.due else self.wrong_text(turn, self._position))
 
     def rule_on_calls(self, turn: Turn) -> Ruling:
-        made = [(call, self.inspect(call)) for call in turn.calls]
-        unmatched = list(self.due)
-        for call, arguments in made:
-            if equal := self.equals(call, arguments, unmatched):
+        unmatched, sound = list(self.due), list[tuple[MadeCall, Json]]()
+        for call in turn.calls:
+            arguments, equal = self.inspect(call, unmatched)
+            if equal:
                 call.role, call.gold = "gold", equal[0]
                 unmatched.remove(equal[0])
+            if arguments is not None and not call.faults:
+                sound.append((call, arguments))
         stop = self._mismatch(turn.calls)
         # A sound call runs even in a wrong turn, unless it would commit what the user has not approved.
-        runnable: list[tuple[MadeCall, Json]] = []
-        for call, arguments in made:
-            if call.faults or arguments is None:
-                continue
+        answers: list[tuple[MadeCall, Call | None]] = []
+        for call, arguments in sound:
             if stop and self.confirms(arguments):
                 stop = Stop("confirmation_not_earned", f"confirmed {call.name} in a turn that is not gold's")
             else:
-                runnable.append((call, arguments))
-        return self._ruling([(call, Call(call.name, each, self._position)) for call, each in runnable], stop)
+                answers.append((call, Call(call.name, arguments, self._position)))
+        return self._ruling(answers, stop)
 
     def _ruling(self, answers: list[tuple[MadeCall, Call | None]], stop: Stop | None) -> Ruling:
         replies = self.task.turns[self._position].user_replies

@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 
@@ -20,6 +20,7 @@ _RETRIED = {408, 429, 500, 502, 503, 504}
 _LONGEST_BACKOFF_S = 30
 _CONNECT_S = 15
 _QUOTED = 400  # Characters of a server's error text.
+_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "bfcl"}
 
 _tls = cache(httpx.create_ssl_context)
 
@@ -45,7 +46,10 @@ class ChatClient:
 
     def __init__(self, base_url: str, api_key_env: str | None, *, timeout_s: float, max_retries: int) -> None:
         self.requests = 0
-        self._base_url = base_url
+        try:
+            self._url = httpx.URL(base_url.rstrip("/") + "/chat/completions")
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise Error.at(base_url, f"is no URL: {error}", "Write, say, http://localhost:8000/v1.") from None
         self._key_variable = api_key_env
         self._timeout_s = timeout_s
         self._max_retries = max_retries
@@ -62,13 +66,9 @@ class ChatClient:
             if last.status == 200:
                 return attempts
             if last.status in (401, 403):
-                mend = (
-                    "Put a valid key in an environment variable, and name it in api_key_env (--api-key-env)."
-                )
-                code = "eval_candidate_authentication_failed"
-                raise Error.at(
-                    self._base_url, f"refused the request: {last.text}", mend, status=ENDPOINT, code=code
-                )
+                cause, code = f"refused the request: {last.text}", "eval_candidate_authentication_failed"
+                mend = "Put a valid key in an environment variable, and name that in api_key_env."
+                raise Error.at(self._url, cause, mend, status=ENDPOINT, code=code)
             wait = max(last.retry_after_s, _backoff(body, len(attempts) - 1))
             can_retry = len(attempts) <= self._max_retries and time.monotonic() + wait < deadline
             if not (can_retry and (last.status is None or last.status in _RETRIED)):
@@ -83,15 +83,17 @@ class ChatClient:
 
     def _attempt(self, body: bytes, deadline: float) -> Attempt:
         key, client, began = self._key(), self._client(), time.monotonic()
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
-        timeout = httpx.Timeout(left := max(deadline - began, 0.001), connect=min(left, _CONNECT_S))
+        headers = _HEADERS | {"Authorization": f"Bearer {key}"} if key else _HEADERS
+        timeout = httpx.Timeout(left := max(deadline - began, 0.001), connect=min(left, _CONNECT_S)).as_dict()
+        request = httpx.Request(
+            "POST", self._url, content=body, headers=headers, extensions={"timeout": timeout}
+        )
         status, wait = None, 0.0
         try:
-            url = self._base_url.rstrip("/") + "/chat/completions"
-            with client.stream("POST", url, content=body, headers=headers, timeout=timeout) as response:
+            with closing(client.send(request, stream=True)) as response:
                 text = _read(response, deadline)
                 status, wait = response.status_code, _retry_after(response.headers.get("Retry-After", ""))
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+        except httpx.HTTPError as error:
             text = f"{type(error).__name__}: {error}"
         # Servers quote keys back. A dummy such as `x` would spoil a reply, and is no secret.
         if key and (status != 200 or len(key) >= 12):
@@ -106,11 +108,8 @@ class ChatClient:
             return None
         key = os.environ.get(self._key_variable, "").strip()
         if not (key and key.isascii() and key.isprintable()):
-            cause, mend = (
-                "is empty, or holds no key",
-                "Export it. For a server without keys, name no variable.",
-            )
-            code = "eval_candidate_credentials_missing"
+            cause, code = "is empty, or holds no key", "eval_candidate_credentials_missing"
+            mend = "Export it. For a server without keys, name no variable."
             raise Error.at(f"${self._key_variable}", cause, mend, status=ENDPOINT, code=code)
         return key
 
