@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from bfcl.api.runs import log as log
     from bfcl.api.runs import restore as restore
     from bfcl.api.schema import schema as schema
+    from bfcl.api.sharing import cache_pull as cache_pull
+    from bfcl.api.sharing import cache_push as cache_push
     from bfcl.api.verify import verify as verify
     from bfcl.api.watch import watch as watch
     from store.errors import Error as Error
@@ -43,6 +45,8 @@ else:
         "build": "bfcl.api.build",
         "cache_fsck": "bfcl.api.cache",
         "cache_gc": "bfcl.api.cache",
+        "cache_pull": "bfcl.api.sharing",
+        "cache_push": "bfcl.api.sharing",
         "cache_stats": "bfcl.api.cache",
         "dry_run": "bfcl.api.dry_run",
         "evaluate": "bfcl.api.evaluate",

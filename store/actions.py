@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-from store.digests import ActionKey, Digest, Ref, decode, digest_of, encode
+from store.digests import ActionKey, Digest, Ref, checked_digest, decode, digest_of, encode
 from store.disk import files_below, write_whole
+
+Origin = Literal["local", "signed_remote", "unsigned_remote"]  # Where a result came from, most trusted first.
 
 
 class Action(msgspec.Struct, frozen=True):
@@ -33,9 +35,18 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     outputs: list[Digest]
     discovered: dict[str, str] = {}
     evidence: Ref[dict[str, Any]] | None = None
+    mishaps: list[str] = []  # A record with any is in its build's trace, and in no cache.
+    origin: Origin = "local"
+
+    def __post_init__(self) -> None:
+        for digest in (self.key, *self.inputs, *self.outputs):
+            checked_digest(digest)
+
+    def made(self) -> list[Digest]:
+        return [*self.outputs, *([self.evidence.digest] if self.evidence else [])]
 
     def objects(self) -> list[Digest]:
-        return [*self.inputs, *self.outputs, *([self.evidence.digest] if self.evidence else [])]
+        return [*self.inputs, *self.made()]
 
 
 def seal(record: Record) -> bytes:

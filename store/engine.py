@@ -4,19 +4,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args
 
 import msgspec
 
-from store.actions import Action, Record
-from store.digests import Digest, Ref, decode, encode, refs_in
+from store.actions import Action, Origin, Record
+from store.digests import ActionKey, Digest, Ref, decode, encode, refs_in
 from store.errors import FAILURE, Error
 from store.local import Store
 from store.objects import Damaged
+from store.remote import Remote
 from store.runs import Step
 from store.staleness import Rebuilder
 
 if TYPE_CHECKING:
+    from store.downloads import Downloads
+    from store.executors import Executor
     from store.scheduler import Scheduler
 
 T = TypeVar("T")
@@ -36,10 +39,17 @@ class Effort:
     mishaps: list[str] = field(default_factory=list)
     evicted: list[str] = field(default_factory=list)  # Cached actions that gave another output when rerun.
     repaired: set[Digest] = field(default_factory=set)
+    origin: Origin = "local"  # The least trusted of those behind the last whole build.
 
 
-class _Whole(msgspec.Struct, frozen=True):
-    value: msgspec.Raw
+@dataclass(frozen=True)
+class Cluster:
+    address: str  # Of a Dask scheduler.
+    packages: tuple[str, ...]  # Those whose source the engine's `code` covers.
+
+
+class _Whole(msgspec.Struct, Generic[T], frozen=True):
+    value: T
     trace: Ref[list[Step]]
     actions: int
 
@@ -53,13 +63,32 @@ class Engine:
     mode: Mode = "build"
     progress: Progress | None = None
     effort: Effort = field(default_factory=Effort)
+    remote: Remote | None = None
+    cluster: Cluster | None = None
+    _downloads: "Downloads | None" = None
+
+    @property
+    def downloads(self) -> "Downloads | None":
+        """Opened by the first miss in the store, so a remote costs a no-op build nothing."""
+        if self.remote and not self._downloads:
+            from store.connection import Connection
+            from store.downloads import Downloads
+
+            self._downloads = Downloads(self.store, Connection(self.remote, "build"))
+        return self._downloads
+
+    def warning(self) -> str | None:
+        return self._downloads.warning() if self._downloads else None
+
+    def close(self) -> None:
+        if self._downloads:
+            self._downloads.close()
 
     @contextmanager
     def scheduler(self) -> Iterator["Scheduler"]:
-        from store.executors import LocalExecutor
         from store.scheduler import Scheduler
 
-        with closing(LocalExecutor(self.store, self.jobs)) as executor:
+        with closing(self._executor()) as executor:
             yield Scheduler(self, executor)
 
     def whole(
@@ -70,21 +99,20 @@ class Engine:
         `action` must cover the code of `build` and all that it reads. The record inherits what the steps
         discovered, and their libraries' versions as inputs named `library:<name>`.
         """
-        key = action.key()
-        if self.mode == "build" and (record := self.rebuilder.reusable(key)):
-            cached: _Whole = decode(record.result, _Whole)
-            self.effort.local_hits += cached.actions
-            return cast(T, decode(cached.value, kind)), cached.trace
-        with self.scheduler() as scheduler:
-            value = build(scheduler)
-        steps = scheduler.trace()
-        whole = _Whole(msgspec.Raw(encode(value)), self.store.objects.put(steps), len(steps))
-        discovered = dict(sorted(found := _discovered(steps)))
-        # Two values under one name mean that it changed in mid-build.
-        if self.mode != "dry" and not self.effort.mishaps and len(discovered) == len(found):
-            outputs = [*refs_in(value), whole.trace.digest]
-            self.store.actions.put(Record(key, action, [], msgspec.Raw(encode(whole)), outputs, discovered))
-        return cast(T, decode(whole.value, kind)), Ref(whole.trace.digest, list[Step])
+        key, shape = action.key(), _Whole[kind]  # type: ignore[valid-type]
+        local = self.rebuilder.reusable(key)
+        record = local or self._borrowed(key, shape)
+        cached: _Whole[T] | None = decode(record.result, shape) if record else None
+        effort = self.effort
+        if record and cached and self.mode == "build":
+            effort.local_hits += cached.actions if local else 0
+            effort.remote_hits += 0 if local else cached.actions
+            effort.origin = record.origin
+            return cached.value, cached.trace
+        whole: _Whole[T] = decode(self._walk(action, build), shape)
+        if cached and cached.value != whole.value and not (effort.evicted or effort.mishaps):
+            effort.evicted.append(f"the whole build ({key[:12]})")
+        return whole.value, whole.trace
 
     def repairing(self, attempt: Callable[[], T]) -> T:
         """Call `attempt` until it meets no damage. Each time, only what made the lost objects runs again."""
@@ -97,6 +125,34 @@ class Engine:
                     raise Error.at(self.store.root, cause, "Check the disk.", status=FAILURE) from None
                 self.effort.repaired.add(damage.digest)
                 self.rebuilder.distrust()
+
+    def _borrowed(self, key: ActionKey, kind: Any) -> Record | None:
+        downloads = self.downloads
+        return downloads.borrow(key, kind, self.rebuilder.holds, self.progress) if downloads else None
+
+    def _walk(self, action: Action, build: Callable[["Scheduler"], Any]) -> msgspec.Raw:
+        with self.scheduler() as scheduler:
+            value = build(scheduler)
+        steps = scheduler.trace()
+        whole = _Whole(value, self.store.objects.put(steps), len(steps))
+        result, discovered = msgspec.Raw(encode(whole)), dict(sorted(found := _discovered(steps)))
+        origins: list[Origin] = ["local", *(step.record.origin for step in steps)]
+        self.effort.origin = origin = max(origins, key=get_args(Origin).index)
+        # Two values under one name mean that it changed in mid-build.
+        if self.mode != "dry" and not self.effort.mishaps and len(discovered) == len(found):
+            self.store.actions.put(
+                Record(action.key(), action, [], result, refs_in(whole), discovered, origin=origin)
+            )
+        return result
+
+    def _executor(self) -> "Executor":
+        if self.cluster:
+            from store.cluster import ClusterExecutor
+
+            return ClusterExecutor(self)
+        from store.executors import LocalExecutor
+
+        return LocalExecutor(self.store, self.jobs)
 
 
 def _discovered(steps: list[Step]) -> set[tuple[str, str]]:

@@ -44,14 +44,14 @@ class LocalExecutor:
         self._resources = Resources()
         self._unclaimed: dict[Future[Outcome], Action] = {}
         self._queue: SimpleQueue[Future[Outcome] | None] = SimpleQueue()
-        self._workers: list[tuple[_Worker, threading.Thread]] = []
+        self._workers: list[tuple[WorkerProcess, threading.Thread]] = []
 
     def submit(self, action: Action) -> Future[Outcome]:
         future: Future[Outcome] = Future()
         self._unclaimed[future] = action
         self._queue.put(future)
         if len(self._workers) < min(self._spare, len(self._unclaimed) - 1):
-            worker = _Worker(self._store)
+            worker = WorkerProcess(self._store)
             thread = threading.Thread(target=self._feed, args=[worker], daemon=True)
             self._workers.append((worker, thread))
             thread.start()
@@ -72,14 +72,14 @@ class LocalExecutor:
             thread.join()
         self._resources.close()
 
-    def _feed(self, worker: "_Worker") -> None:
+    def _feed(self, worker: "WorkerProcess") -> None:
         worker.start()
         while future := self._queue.get():
             if action := self._unclaimed.pop(future, None):
                 future.set_result(worker.perform(action))
 
 
-class _Worker:
+class WorkerProcess:
     """One worker process, replaced if it dies. Messages are lines of JSON."""
 
     def __init__(self, store: Store) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from store.actions import Action
-from store.digests import Digest, Ref, decode, encode
+from store.digests import Digest, Ref, decode, encode, refs_in
 from store.errors import FAILURE, Error, Problem
 from store.objects import Damaged, Objects
 from store.rule import Resources, Rule, Work
@@ -19,6 +19,9 @@ class Done(msgspec.Struct, frozen=True, tag=True):
     evidence: Ref[dict[str, Any]] | None
     counts: dict[str, int]
     mishaps: list[str]
+
+    def made(self) -> list[Digest]:
+        return [*self.outputs, *([self.evidence.digest] if self.evidence else [])]
 
 
 class Refused(msgspec.Struct, frozen=True, tag=True):
@@ -33,13 +36,21 @@ class LacksInput(msgspec.Struct, frozen=True, tag=True):
 Outcome = Done | Refused | LacksInput
 
 
+def inputs_of(action: Action) -> list[Digest]:
+    return refs_in(_rule(action))
+
+
+def _rule(action: Action) -> Rule[Any]:
+    rule: Rule[Any] = decode(action.arguments, pkgutil.resolve_name(action.rule))
+    return rule
+
+
 def perform(action: Action, objects: Objects, resources: Resources) -> Outcome:
     """Run an action that this program's scheduler made. One read from a store is never run."""
-    rule: Rule[Any] = decode(action.arguments, pkgutil.resolve_name(action.rule))
     work = Work(objects, resources)
     outputs: dict[Digest, None] = {}
     try:
-        result = encode(rule.run(work), outputs.setdefault)
+        result = encode(_rule(action).run(work), outputs.setdefault)
         evidence = objects.put(work.evidence) if work.evidence else None
     except Damaged as damage:
         return LacksInput(damage.digest)

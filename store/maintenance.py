@@ -94,12 +94,14 @@ def collect(store: Store, *, max_bytes: int | None = None, max_age_s: float | No
 
 def _needs(store: Store, run: Run) -> Iterator[Path]:
     """A run's files, and the actions behind them, so that the next edit still rebuilds little."""
-    digests = refs_in(run)
+    steps = []
     with suppress(Damaged, msgspec.DecodeError):
-        for step in store.objects.get(run.trace):
-            digests += step.record.objects()
-            yield store.actions.location(step.record.key)
-    yield from map(store.objects.location, store.objects.closure(set(digests)))
+        steps = store.objects.get(run.trace)
+    # Where a run came from a remote, the whole build's record is the only one that is here.
+    whole = store.actions.get(run.whole) if run.whole else None
+    digests = run.objects(steps).union(whole.outputs if whole else ())
+    yield from map(store.actions.location, run.keys(steps))
+    yield from map(store.objects.location, store.objects.closure(digests))
 
 
 def _sweep_sessions(store: Store) -> float:

@@ -61,7 +61,7 @@ class Objects:
     def put(self, value: T) -> Ref[T]:
         data = value if isinstance(value, bytes) else encode(value)
         digest = digest_of(data)
-        if not (self.touch(digest) and self.is_intact(digest)):
+        if not self.has(digest):
             write_whole(self.location(digest), data, scratch=self.scratch)
         return Ref(digest, type(value))
 
@@ -103,6 +103,9 @@ class Objects:
         """A copy, never a hard link: editing it cannot harm the store."""
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(self.path(ref), target)
+
+    def has(self, digest: Digest) -> bool:
+        return self.touch(digest) and self.is_intact(digest)
 
     def touch(self, digest: Digest) -> bool:
         """Whether an object is here. Marks it as in use, which keeps it from a collection in progress."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from store.actions import Record
-from store.digests import Ref, decode, digest_of, encode
+from store.digests import ActionKey, Digest, Ref, decode, digest_of, encode, refs_in
 from store.disk import files_below, write_whole
 from store.errors import Error
 from store.objects import Tree
@@ -28,6 +28,14 @@ class Run(msgspec.Struct, frozen=True):
     trace: Ref[list[Step]]  # Every action behind the files, cached or not, in order of request.
     recipe: Ref[bytes]  # What the program above needs to make the run again.
     inputs: Ref[Tree]
+    whole: ActionKey | None = None  # The action that stands for the whole build, if one does.
+
+    def objects(self, steps: list[Step]) -> set[Digest]:
+        """All that the run and the steps of its trace mention."""
+        return {*refs_in(self), *(digest for step in steps for digest in step.record.objects())}
+
+    def keys(self, steps: list[Step]) -> list[ActionKey]:
+        return [*(step.record.key for step in steps), *filter(None, [self.whole])]
 
 
 class Runs:

@@ -39,7 +39,7 @@ class Pending(Generic[T_co]):
     inputs: list[Digest]
     kind: Any
     is_stale: bool = True
-    future: Future[Outcome] | None = None
+    future: Future[Any] | None = None  # Of what the remote has, and then of the outcome.
     record: Record | None = None
     failure: Exception | None = None
 
@@ -102,26 +102,48 @@ class Scheduler:
         elif self._engine.mode == "dry" and not rule.is_cheap:
             pending.failure = Unknown(pending.stage)
         else:
-            pending.future = self._executor.submit(pending.action)
-            pending.future.add_done_callback(lambda _: self._finished.put(pending))
             self._report(pending.stage, self._begun)
+            if pending.is_stale and (downloads := self._engine.downloads):
+                holds = self._engine.rebuilder.holds
+                self._await(pending, downloads.start_borrowing(pending.key, pending.kind, holds))
+            else:
+                self._await(pending, self._executor.submit(pending.action))
+
+    def _await(self, pending: Pending[Any], future: Future[Any]) -> None:
+        pending.future = future
+        future.add_done_callback(lambda _: self._finished.put(pending))
 
     def _settle(self, pending: Pending[Any]) -> None:
         assert pending.future
-        outcome, pending.future = pending.future.result(), None
-        self._report(pending.stage, self._ended)
+        outcome: Outcome | Record | None = pending.future.result()
+        pending.future = None
         match outcome:
+            case Record() if self._engine.mode != "check":
+                pending.record, pending.is_stale = outcome, False
+                self._engine.effort.remote_hits += 1
+            case Record() | None:
+                pending.record = outcome
+                self._await(pending, self._executor.submit(pending.action))
+                return
             case LacksInput(digest):
                 pending.failure = Damaged(digest)
             case Refused(problems, status):
                 pending.failure = Error(*problems, status=status)
             case Done():
                 self._record(pending, outcome)
+        self._report(pending.stage, self._ended)
 
     def _record(self, pending: Pending[Any], done: Done) -> None:
         cached, result = pending.record, msgspec.Raw(done.result)
         pending.record = Record(
-            pending.key, pending.action, pending.inputs, result, done.outputs, done.discovered, done.evidence
+            pending.key,
+            pending.action,
+            pending.inputs,
+            result,
+            done.outputs,
+            done.discovered,
+            done.evidence,
+            done.mishaps,
         )
         effort = self._engine.effort
         effort.executed += 1

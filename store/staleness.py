@@ -22,14 +22,17 @@ class Rebuilder:
 
     def reusable(self, key: ActionKey) -> Record | None:
         record = self._store.actions.get(key)
-        if record is None or any(self.outdated(record)) or not self._has(record.outputs):
+        if record is None or not self.holds(record) or not self._has(record.outputs):
             return None
         self._store.actions.touch(key)
         return record
 
-    def outdated(self, record: Record) -> Iterator[str]:
-        """The discovered inputs that are no longer what the action saw."""
-        return (name for name, value in record.discovered.items() if self._observe(name) != value)
+    def holds(self, record: Record) -> bool:
+        return not any(self.outdated(record.discovered))
+
+    def outdated(self, discovered: dict[str, str]) -> Iterator[str]:
+        """The discovered inputs that are not, here and now, what the action saw."""
+        return (name for name, value in discovered.items() if self._observe(name) != value)
 
     def distrust(self) -> None:
         """One damaged object suggests more, so from now on outputs are hashed before they are reused."""
@@ -38,7 +41,7 @@ class Rebuilder:
     def explain(self, action: Action, before: Record | None) -> list[str]:
         """Why an action must run, given the record of what stood in its place."""
         if same := self._store.actions.get(action.key()):
-            return list(self.outdated(same)) or ["its output is missing from the store"]
+            return list(self.outdated(same.discovered)) or ["its output is missing from the store"]
         if before is None:
             return ["new"]
         reasons = ["the code of bfcl"] if before.action.code != action.code else []

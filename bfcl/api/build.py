@@ -3,16 +3,27 @@
 import shlex
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import Literal
 
 from msgspec import Struct, field
 
 from bfcl.api.publishing import Publisher, Shown
-from bfcl.api.workspace import DEFAULT_CONFIG, Overrides, StrPath, Workspace, fulfil, open_engine, stage_named
+from bfcl.api.workspace import (
+    DEFAULT_CONFIG,
+    Overrides,
+    StrPath,
+    Workspace,
+    fulfil,
+    open_engine,
+    stage_named,
+    whole_action,
+)
 from bfcl.targets.results import Funnel, Halted, Request
 from rules.config.loading import load_config
 from store.engine import Effort, Progress
 from store.errors import FAILURE, Error, Problem, refuse
+from store.remote import Remote, Shared
 from store.views import sole_writer
 
 _MOST_LISTED = 5
@@ -37,6 +48,8 @@ class BuildResult(Struct, kw_only=True):
     funnel: Funnel = field(default_factory=Funnel)
     restored: list[str] = []  # Files that had been deleted or altered.
     evicted: list[str] = []  # Cached actions that `check` found to be wrong.
+    pushed: Shared | None = None
+    warnings: list[str] = []
     notes: list[str] = []
     problems: list[Problem] = []
 
@@ -63,6 +76,9 @@ def build(
     check: bool = False,
     jobs: int | None = None,
     store: StrPath | None = None,
+    remote: StrPath | None = None,
+    push: bool = False,
+    cluster: str | None = None,
     progress: Progress | None = None,
 ) -> BuildResult:
     """Bring a config's experiment directory up to date, running only what is stale.
@@ -70,25 +86,47 @@ def build(
     `target` is `prepare`, a stage or `generate`. `overrides` maps dotted config keys to values.
     `skip_until` refuses to build unless the checkpoints before that stage verify. `check` reruns
     cached actions, and replaces any whose output differs.
+
+    Results are taken from `remote`, else `BFCL_REMOTE`, and go there only with `push`. `cluster` is the
+    address of a Dask scheduler, whose workers then run the actions.
     """
     loaded = load_config(config, overrides)
     result = BuildResult(experiment_dir=str(loaded.experiment_dir))
-    with open_engine(store, jobs=jobs, mode="check" if check else "build", progress=progress) as engine:
+    with open_engine(
+        store,
+        jobs=jobs,
+        mode="check" if check else "build",
+        progress=progress,
+        remote=_remote(remote, push, cluster),
+        cluster=cluster,
+    ) as engine:
         workspace = Workspace.open(loaded, engine)
         stage = workspace.stage(target)
         try:
             with workspace.placing_problems(), sole_writer(loaded.experiment_dir):
-                engine.repairing(partial(_attempt, workspace, stage, skip_until, result))
+                engine.repairing(partial(_attempt, workspace, stage, skip_until, push, result))
         except Error as error:
             failed = BuildFailed(*error.problems, status=error.status)
-            failed.result, result.problems = result, list(failed.problems)
+            failed.result, result.status, result.problems = result, "failed", list(failed.problems)
             raise failed from None
         finally:
             result.count(engine.effort)
+            result.warnings += filter(None, [engine.warning()])
     return result
 
 
-def _attempt(workspace: Workspace, stage: str, skip_until: str | None, result: BuildResult) -> None:
+def _remote(url: StrPath | None, push: bool, cluster: str | None) -> Remote | None:
+    if cluster and not push:
+        cause = "workers exchange data through the remote, which will hold the pack and its held-out rows"
+        raise Error.at("cluster", cause, "Allow that with --push.")
+    if cluster and not find_spec("distributed"):
+        raise Error.at("cluster", "needs Dask", "Install bfcl with its extra `cluster`.")
+    return Remote.required(url, create=True) if push else Remote.chosen(url)
+
+
+def _attempt(
+    workspace: Workspace, stage: str, skip_until: str | None, push: bool, result: BuildResult
+) -> None:
     request, publisher = workspace.request(stage), Publisher(workspace)
     if skip_until:
         _check_resumable(workspace, request, stage_named(skip_until, workspace.config, "skip_until"))
@@ -102,6 +140,10 @@ def _attempt(workspace: Workspace, stage: str, skip_until: str | None, result: B
     result.run_id, result.funnel, result.restored = shown.run_id, built.funnel, shown.changes.restored
     result.published_rows = built.funnel.steps.get("published", 0)
     result.notes = [*built.notes, *_view_notes(shown)]
+    if push:
+        from bfcl.api.sharing import push_build
+
+        result.pushed = push_build(workspace.engine, whole_action(request).key(), trace, shown.run_id)
 
 
 def _check_resumable(workspace: Workspace, request: Request, stage: str) -> None:

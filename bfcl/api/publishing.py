@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import bfcl
-from bfcl.api.workspace import Workspace, program_digest, publication_view
+from bfcl.api.workspace import Workspace, program_digest, publication_view, whole_action
 from bfcl.targets.results import Built, Halted, Request
 from rules.canonical import Json, json_file
 from rules.pack.formats import Paths
@@ -57,6 +57,7 @@ class Publisher:
                     trace,
                     recipe,
                     request.pack.files,
+                    whole_action(request).key(),
                 )
             )
         return Shown(self._view.show(files, run_id), run_id)
@@ -91,6 +92,7 @@ class Publisher:
             if manifest == body and is_this_program and all(stamp.values()):
                 return stamp, self._store.objects.put_file(data)
         stamp = _stamp(self._workspace.config.settings.expt_name, body["prompt_bundle_hash"])
+        stamp["runtime"]["results_from"] = self._workspace.engine.effort.origin
         return stamp, self._store.objects.put_file(json_file(body | stamp))
 
     def _remembered(self) -> Iterator[tuple[Json, bytes]]:

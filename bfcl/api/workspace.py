@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,9 +22,10 @@ from rules.pack.snapshot import Layout, locate
 from rules.publish.names import MANIFEST, STAGES, is_built
 from store.actions import Action
 from store.digests import Digest, Ref, encode
-from store.engine import Engine, Mode, Progress
+from store.engine import Cluster, Engine, Mode, Progress
 from store.errors import Error, Problem
 from store.local import Store, open_store
+from store.remote import Remote
 from store.runs import Step
 from store.staleness import Rebuilder
 from store.toolchain import source_digest
@@ -62,12 +63,22 @@ def opened_store(root: StrPath | None) -> Iterator[Store]:
 
 @contextmanager
 def open_engine(
-    root: StrPath | None, *, jobs: int | None = None, mode: Mode = "build", progress: Progress | None = None
+    root: StrPath | None,
+    *,
+    jobs: int | None = None,
+    mode: Mode = "build",
+    progress: Progress | None = None,
+    remote: Remote | None = None,
+    cluster: str | None = None,
 ) -> Iterator[Engine]:
     if jobs is not None and jobs < 1:
         raise Error.at("jobs", f"is {jobs}", "Make it at least 1.")
     with opened_store(root) as opened:
-        yield Engine(opened, Rebuilder(opened, observe), source_digest(rules, store), jobs, mode, progress)
+        engine = Engine(opened, Rebuilder(opened, observe), source_digest(rules, store), jobs, mode, progress)
+        engine.remote = remote
+        engine.cluster = Cluster(cluster, (rules.__name__, store.__name__)) if cluster else None
+        with closing(engine):
+            yield engine
 
 
 def publication_view(opened: Store, directory: Path) -> View:
@@ -130,6 +141,10 @@ class Workspace:
         )
 
 
+def whole_action(request: Request) -> Action:
+    return Action("bfcl:build", program_digest(), {}, msgspec.Raw(encode(request)))
+
+
 def fulfil(request: Request, engine: Engine) -> tuple[Built, Ref[list[Step]]]:
     """Bring the store up to date for a request. The graph is imported only if something may be stale."""
 
@@ -138,6 +153,4 @@ def fulfil(request: Request, engine: Engine) -> tuple[Built, Ref[list[Step]]]:
 
         return walk(request, scheduler, engine.store.objects)
 
-    return engine.whole(
-        Action("bfcl:build", program_digest(), {}, msgspec.Raw(encode(request))), Built, build
-    )
+    return engine.whole(whole_action(request), Built, build)

@@ -12,6 +12,11 @@ config = click.option(
 store = click.option(
     "--store", type=click.Path(), help="The store. Default: BFCL_STORE, or the user's cache directory."
 )
+remote = click.option(
+    "--remote",
+    metavar="URL",
+    help="A shared cache: a bucket, a folder or a web server. Default: BFCL_REMOTE.",
+)
 jobs = click.option("-j", "--jobs", type=click.IntRange(min=1), help="Actions at once. Default: one a core.")
 as_json = click.option(
     "--json", "as_json", is_flag=True, help="Put the result on standard output, as one object."

@@ -10,6 +10,7 @@ import msgspec
 
 from store.engine import Progress
 from store.errors import Error
+from store.remote import Shared
 
 _MOST_PROBLEMS = 50
 # A pack or a model can put any character in a message. None may steer the terminal.
@@ -31,6 +32,11 @@ def out(text: str) -> None:
 def size_text(size: int) -> str:
     power = min((len(str(size)) - 1) // 3, 4)
     return f"{size / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def say_moved(verb: str, shared: Shared) -> None:
+    moved = f"{shared.files:,} files, {size_text(shared.bytes)}" if shared.files else "nothing was missing"
+    say(f"{', '.join(shared.runs) or 'the actions'} ({shared.remote}: {moved})", label=verb, color="green")
 
 
 def out_json(value: object) -> None:

@@ -10,7 +10,7 @@ import click
 import bfcl
 from bfcl.api.build import BuildFailed, BuildResult
 from bfcl.cli import _completion, _options
-from bfcl.cli._terminal import complain, out, out_json, progress_bars, say
+from bfcl.cli._terminal import complain, out, out_json, progress_bars, say, say_moved
 from rules.documents.nodes import Node
 from store.errors import FAILURE, Error
 
@@ -32,6 +32,13 @@ from store.errors import FAILURE, Error
 @click.option("--preview", is_flag=True, help="Show one conversation of each template, and publish nothing.")
 @click.option("--watch", is_flag=True, help="Build again whenever the config or the pack changes.")
 @_options.store
+@_options.remote
+@click.option(
+    "--push", is_flag=True, help="Upload the results, the pack and its held-out rows to the remote."
+)
+@click.option(
+    "--cluster", metavar="ADDRESS", help="Run actions on this Dask scheduler's workers. Needs --push."
+)
 @_options.as_json
 def command(
     words: tuple[str, ...],
@@ -81,10 +88,14 @@ def _build(config: str, target: str | None, options: dict[str, Any], as_json: bo
         )
         status = error.status
         complain(error)
+    for warning in result.warnings:
+        say(warning, label="warning:", color="yellow")
     for note in result.notes:
         say(note, label="note:", color="yellow")
     if result.status != "failed":
         _summarize(result)
+    if result.pushed:
+        say_moved("Pushed", result.pushed)
     if as_json:
         out_json(result)
     return status
@@ -99,7 +110,9 @@ def _summarize(result: BuildResult) -> None:
     for category, (count, budget) in funnel.shortfalls.items():
         say(f"  {category} has only {count:,} of {budget:,} tasks: its slots allow no more")
     cached = actions.local_hits + actions.remote_hits
-    work = f"{actions.executed:,} actions run, {cached:,} cached, {result.oracle_episodes:,} episodes"
+    work = f"{actions.executed:,} actions run, {cached:,} cached"
+    work += f", {actions.remote_hits:,} of them on the remote" if actions.remote_hits else ""
+    work += f", {result.oracle_episodes:,} episodes"
     work += f", {result.model_requests:,} model requests" if result.model_requests else ""
     say(
         f"{result.experiment_dir} ({work})",

@@ -3,12 +3,13 @@
 import re
 import sys
 from datetime import timedelta
+from typing import Any
 
 import click
 
 import bfcl
 from bfcl.cli import _options
-from bfcl.cli._terminal import out, out_json, out_table, say, size_text
+from bfcl.cli._terminal import out, out_json, out_table, progress_bars, say, say_moved, size_text
 from store.errors import FAILURE
 
 _BYTES = {
@@ -94,3 +95,34 @@ def gc(
         say("The rest is in use, paid for, or part of a run: see `bfcl log` and --forget.")
     if as_json:
         out_json(done)
+
+
+@command.command()
+@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@_options.config
+@click.option("--overwrite", is_flag=True, help="Upload objects that the remote has, too, to mend damage.")
+@_options.remote
+@_options.store
+@_options.as_json
+def push(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Upload runs, with their packs and held-out rows. Default: the run that the config's directory shows."""
+    with progress_bars() as progress:
+        shared = bfcl.cache_push(*runs, progress=progress, **options)
+    say_moved("Pushed", shared)
+    if as_json:
+        out_json(shared)
+
+
+@command.command()
+@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@_options.config
+@_options.remote
+@_options.store
+@_options.as_json
+def pull(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Fetch whole runs by id, to restore or audit them. Default: the one the config's directory shows."""
+    with progress_bars() as progress:
+        shared = bfcl.cache_pull(*runs, progress=progress, **options)
+    say_moved("Pulled", shared)
+    if as_json:
+        out_json(shared)

@@ -1,0 +1,112 @@
+"""Actions on the workers of a Dask cluster. Dask carries actions and outcomes, and the remote all objects."""
+
+import threading
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from typing import Any
+from weakref import WeakSet
+
+from distributed import Client, KilledWorker
+
+from store import cluster_worker
+from store.actions import Action
+from store.cluster_worker import Assignment
+from store.connection import Connection
+from store.digests import decode, encode
+from store.disk import unique_name
+from store.downloads import Downloads
+from store.engine import Engine
+from store.errors import FAILURE, Error, Problem
+from store.jobs import Done, LacksInput, Outcome, Refused, inputs_of
+from store.objects import Damaged
+from store.uploads import Uploads
+
+_IN_FLIGHT = 512
+
+
+class ClusterExecutor:
+    """Dask runs an action again if its worker dies. A build with nothing to run never connects."""
+
+    def __init__(self, engine: Engine) -> None:
+        assert engine.remote and engine.cluster
+        self._engine = engine
+        self._address = engine.cluster.address
+        self._packages = engine.cluster.packages
+        self._remote = engine.remote
+        self._build = unique_name()
+        self._uploads = Uploads(engine.store, Connection(engine.remote, "push"))
+        self._downloads = Downloads(engine.store, Connection(engine.remote, "pull"))
+        self._threads = ThreadPoolExecutor(_IN_FLIGHT)  # Each sees one action there and back.
+        self._submitting = threading.Lock()
+        self._submitted: WeakSet[Any] = WeakSet()
+        self._client: Any = None
+
+    def submit(self, action: Action) -> Future[Outcome]:
+        self._client = self._client or self._connect()
+        return self._threads.submit(self._outcome, action)
+
+    def assist(self, wanted: Future[Outcome]) -> None:
+        """This machine may be a login node, so it runs nothing itself."""
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._uploads.close()
+        self._downloads.close()
+        if self._client:
+            with self._submitting, closing(self._client) as client, suppress(OSError, CancelledError):
+                if client.status == "running":
+                    client.cancel(list(self._submitted))
+                    client.run(cluster_worker.end, self._build, on_error="ignore")
+        self._threads.shutdown()
+
+    def _connect(self) -> Any:
+        try:
+            client = Client(self._address, timeout=self._remote.patience_s, set_as_default=False)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError, RuntimeError, TypeError):
+            mend = "Give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786."
+            raise Error.at(self._address, "no Dask scheduler answers here", mend, status=FAILURE) from None
+        return client
+
+    def _outcome(self, action: Action) -> Outcome:
+        try:
+            self._uploads.objects(inputs_of(action))
+        except Damaged as damage:
+            return LacksInput(damage.digest)
+        except Error as error:
+            return Refused(error.problems)
+        try:
+            return self._delivered(*self._performed(action))
+        except Error as error:
+            return Refused(error.problems)
+
+    def _performed(self, action: Action) -> tuple[str, Outcome]:
+        assignment = Assignment(self._build, self._remote.name, self._packages, action)
+        try:
+            with self._submitting:
+                future = self._client.submit(cluster_worker.perform, encode(assignment), pure=False)
+                self._submitted.add(future)
+            worker, outcome = decode(future.result(), tuple[str, Outcome])
+        except KilledWorker:
+            cause, mend = f"several workers died on {action.rule}", "Give them more memory."
+        except (CancelledError, OSError):
+            cause, mend = "the scheduler went away", "Build again: finished work is kept."
+        except (
+            Exception
+        ) as error:  # Whatever a worker or the scheduler raised, as when it lacks this program.
+            cause, mend = f"{type(error).__name__}: {error}", cluster_worker.SAME_INSTALLATION
+        else:
+            return worker, outcome
+        raise Error.at(self._address, cause, mend)
+
+    def _delivered(self, worker: str, outcome: Outcome) -> Outcome:
+        if not isinstance(outcome, Done):
+            return outcome
+        if differing := ", ".join(self._engine.rebuilder.outdated(outcome.discovered)):
+            cause = f"this worker differs from this machine in {differing}"
+            return Refused((Problem(worker, cause, cluster_worker.SAME_INSTALLATION),))
+        try:
+            self._downloads.objects(outcome.made())
+        except Damaged:
+            cause = "what this worker made did not reach the remote whole"
+            return Refused((Problem(worker, cause, cluster_worker.SAME_REMOTE),))
+        return outcome

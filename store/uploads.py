@@ -1,0 +1,65 @@
+"""From the store to a remote. Objects go up before the records that name them, and a run goes last.
+
+So a push that is cut short leaves nothing that misleads, and any number of machines may push at once.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from store.actions import Record, seal
+from store.connection import Connection
+from store.digests import ActionKey, Digest, Ref, encode
+from store.engine import Progress
+from store.local import Store
+from store.runs import Run
+from store.transfers import Transfers, action_name, object_name, run_name
+
+
+class Uploads(Transfers):
+    """What the remote has is left alone, unless it is known to be wrong or `overwrite` is on."""
+
+    def __init__(self, store: Store, connection: Connection, *, overwrite: bool = False) -> None:
+        super().__init__(store, connection)
+        self._overwrite = overwrite
+        self._there: set[Digest] = set()
+
+    def objects(self, digests: Iterable[Digest], progress: Progress | None = None) -> None:
+        """With the files of those that are trees. Raises Damaged for one that neither side has."""
+        self.each("upload", self._object, set(self.store.objects.closure(digests)) - self._there, progress)
+
+    def actions(self, keys: Iterable[ActionKey], progress: Progress | None = None) -> None:
+        """Only what the cache holds, so never a mishap's result or one that a check has evicted."""
+        records = list(filter(None, map(self.store.actions.get, keys)))
+        self.objects([digest for record in records for digest in record.made()], progress)
+        self.each("upload records", self._record, records, progress)
+
+    def run(self, run: Run, progress: Progress | None = None) -> None:
+        steps = self.store.objects.get(run.trace)
+        self.objects(run.objects(steps), progress)
+        self.actions(run.keys(steps), progress)
+        self.each("upload records", self._run, [run], None)
+
+    def _object(self, digest: Digest) -> int | None:
+        name, objects = object_name(digest), self.store.objects
+        is_suspect = self._overwrite or name in self.connection.remote.rejected
+        theirs = self.connection.size(name)
+        # A store may hold only part of a run that it took from this remote.
+        ours = objects.location(digest).stat().st_size if objects.touch(digest) else theirs
+        is_needed = theirs is None or (objects.touch(digest) and (is_suspect or ours != theirs))
+        if is_needed:
+            self.connection.upload(name, objects.path(Ref(digest, bytes)))
+        self._there.add(digest)
+        return ours if is_needed else None
+
+    def _record(self, record: Record) -> int | None:
+        return self._entry(action_name(record.key), seal(replace(record, origin="local")))
+
+    def _run(self, run: Run) -> int | None:
+        return self._entry(run_name(run.id), encode(replace(run, directory="")))
+
+    def _entry(self, name: str, body: bytes) -> int | None:
+        if self.connection.read(name) == body:
+            return None
+        self.connection.write(name, body)
+        return len(body)
