@@ -72,7 +72,7 @@ def collect(store: Store, *, max_bytes: int | None = None, max_age_s: float | No
 
     With neither limit, all of it goes. Whatever a live session has touched stays.
     """
-    horizon = _sweep_sessions(store)
+    horizon = sweep_sessions(store)
     rooted = {path for run in store.runs.all() for path in _needs(store, run)}
     loose = sorted(
         (status.st_mtime, status.st_size, path)
@@ -104,7 +104,7 @@ def _needs(store: Store, run: Run) -> Iterator[Path]:
     yield from map(store.objects.location, store.objects.closure(digests))
 
 
-def _sweep_sessions(store: Store) -> float:
+def sweep_sessions(store: Store) -> float:
     """Clear what dead sessions left, and say when the oldest live one began."""
     began = [(store.scratch / "began").stat().st_mtime]
     for folder in store.scratch.parent.iterdir():

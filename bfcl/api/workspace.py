@@ -150,7 +150,9 @@ def fulfil(request: Request, engine: Engine) -> tuple[Built, Ref[list[Step]]]:
 
     def build(scheduler: "Scheduler") -> Built:
         from bfcl.targets.walk import walk
+        from store.maintenance import sweep_sessions
 
+        sweep_sessions(engine.store)
         return walk(request, scheduler, engine.store.objects)
 
     return engine.whole(whole_action(request), Built, build)
