@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import bfcl
-from bfcl.cli._terminal import fail
+from bfcl.cli._terminal import fail, out_json
 from store.errors import Error
 
 INTERRUPTED = 130
@@ -28,6 +28,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Error as error:
+            if ctx.meta.get("as_json"):
+                out_json({"status": "failed", "problems": error.problems})
             fail(error)
         except KeyboardInterrupt:
             click.echo("\nInterrupted. Finished work is kept.", err=True)

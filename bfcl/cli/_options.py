@@ -18,8 +18,19 @@ remote = click.option(
     help="A shared cache: a bucket, a folder or a web server. Default: BFCL_REMOTE.",
 )
 jobs = click.option("-j", "--jobs", type=click.IntRange(min=1), help="Actions at once. Default: one a core.")
+
+
+def _remember(ctx: click.Context, _: click.Parameter, is_on: bool) -> bool:
+    ctx.meta["as_json"] = is_on  # An error is then an object too.
+    return is_on
+
+
 as_json = click.option(
-    "--json", "as_json", is_flag=True, help="Put the result on standard output, as one object."
+    "--json",
+    "as_json",
+    is_flag=True,
+    callback=_remember,
+    help="Put the result on standard output, as one object.",
 )
 
 

@@ -176,5 +176,6 @@ def test_watch_builds_again_after_each_edit_even_a_bad_one(starter):
                 statuses.append(json.loads(watcher.stdout.readline())["status"])
         finally:
             watcher.send_signal(signal.SIGINT)
+            watcher.communicate(timeout=60)
     assert (statuses[1:], watcher.returncode) == (["failed", "built"], 130)
     assert starter.rows()[0]["intent"] == "seek"

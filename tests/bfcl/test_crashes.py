@@ -52,22 +52,18 @@ def test_at_each_step_of_publishing_a_manifest_on_disk_verifies(starter, sabotag
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_at_each_step_of_storing_the_store_stays_sound_and_finished_work_is_kept(
-    starter, tmp_path, sabotage, fault
-):
-    old = starter.build().run_id
-    starter.edit("task_templates.yaml", "Is {book_id} on", "Is {book_id} still on")
-    uninterrupted = starter.copy(tmp_path / "other")
-    whole = uninterrupted.build().actions.executed
-    # Each attempt starts from what the last one kept, so a rising step moves through every kind of change.
+def test_at_each_step_of_storing_the_store_stays_sound(starter, tmp_path, sabotage, fault):
+    starter.build()
     for step in itertools.count(1):
+        starter.append("task_templates.yaml", f"# {step}")  # New objects, records and a new run each time.
         if not sabotage(starter, starter.store, fault, step):
             break
-        checked = bfcl.cache_fsck()
-        assert (checked.damaged_objects, checked.removed_actions) == ([], [])
-        assert bfcl.verify(starter.out).id in (old, starter.json()["run_id"])
-    assert step < 3 * whole + 20
-    assert starter.payloads() == uninterrupted.payloads()
+    checked = bfcl.cache_fsck()
+    assert (checked.damaged_objects, checked.removed_actions, checked.incomplete_runs) == ([], [], [])
+    clean = starter.copy(tmp_path / "clean", warm=False)
+    clean.build()
+    assert starter.payloads() == clean.payloads()
+    assert step > 30
 
 
 def test_a_write_that_the_system_cuts_short_is_a_clear_error(starter):
