@@ -9,7 +9,9 @@ from typing import Any, ClassVar, Generic, TypeVar, cast, get_type_hints
 import msgspec
 
 from store.digests import Ref
+from store.local import Store
 from store.objects import Objects
+from store.replies import Replies
 
 T = TypeVar("T")
 Output = TypeVar("Output", covariant=True)
@@ -42,6 +44,11 @@ class Work:
         self.counts: Counter[str] = Counter()
         # Why the output says more about this machine than about the inputs. It then serves one build only.
         self.mishaps: list[str] = []
+
+    @property
+    def replies(self) -> Replies:
+        """The record of impure work. What is found there is an input, and must not be asked for again."""
+        return Replies(Store(self.objects.root.parent, self.objects.scratch))
 
     def get(self, ref: Ref[T]) -> T:
         return self.objects.get(ref)

@@ -11,8 +11,6 @@ def refuse_unsupported(config: Config, layout: Layout) -> None:
         "lineage.roles": any(role and role.enabled for role in settings.lineage.roles.values()),
         "reference_benchmark": settings.reference_benchmark is not None,
         #
-        "task_generation": settings.balances,
-        #
         "oracle_pack": "endpoint" in layout.roles,
     }
     cause, mend = "asks for something that this version cannot do", "Turn it off."

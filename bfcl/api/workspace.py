@@ -121,7 +121,12 @@ class Workspace:
         return stage_named(target or self.config.settings.stage, self.config, where)
 
     def request(self, stage: str) -> Request:
-        return Request(self.config.recipe(), self.layout.snapshot(self.engine.store.objects), stage)
+        objects, weights = self.engine.store.objects, {}
+        if self.config.settings.balances and stage in ("dedup_balancing", "final_output"):
+            from rules.quality.embedding_model import snapshot_weights
+
+            weights = snapshot_weights(self.config, objects)
+        return Request(self.config.recipe(), self.layout.snapshot(objects), stage, weights)
 
     @contextmanager
     def placing_problems(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ import msgspec
 
 from bfcl.targets.context import Build
 from bfcl.targets.pack import oracle, prepared
+from bfcl.targets.selection import check_labels
 from bfcl.targets.shards import Pipeline, expand_templates
 from rules.canonical import canonical, sha256
 from rules.gate import assertions_importable, backend_schema_alignment
@@ -48,6 +49,8 @@ def prepare(build: Build) -> None:
         findings |= scheduler.result(probes)
     findings["timeout_wiring"] = scheduler.result(hang)
     _conclude(build, findings, len(description.assertions or ()))
+    if build.settings.balances:
+        check_labels(build)
 
 
 def _isolation(worker: str) -> list[Failure]:

@@ -3,25 +3,18 @@
 from bfcl.targets.context import Build, node
 from bfcl.targets.exports import export
 from bfcl.targets.pack import prepared, voice
+from bfcl.targets.selection import balanced, tallies
 from bfcl.targets.shards import Shard, tabulate
-from bfcl.targets.surface import assessments
 from bfcl.targets.tasks import held_out_bindings, pipeline
 from rules.canonical import Json
 from rules.publish import held_out_reports, manifest
 from rules.publish.final_output import ReadBack, Select
 from rules.publish.names import PUBLISHED, RAW, stage_file
 from rules.publish.rows import RawRows
-from rules.publish.screening import Screen, Tally
-from store.digests import Ref
+from rules.publish.screening import Tally
 from store.errors import FAILURE, Error
 
 STAGE = "final_output"
-
-
-@node
-def tallies(build: Build) -> dict[Shard, Ref[Tally]]:
-    tasks, assessed, held_out = pipeline(build), assessments(build), prepared(build).held_out
-    return tasks.each(STAGE, lambda shard: Screen(tasks.replayed(shard), assessed.get(shard), held_out))
 
 
 @node
@@ -31,7 +24,8 @@ def tally(build: Build) -> Tally:
 
 def final_output(build: Build) -> None:
     total, scheduler = tally(build), build.scheduler
-    planned = total.counts["replay_passed"] - len(total.withheld)
+    order = balanced(build).order if build.settings.balances else None
+    planned = len(build.objects.get(order)) if order else total.counts["replay_passed"] - len(total.withheld)
     _count(build, total, planned)
     _scan(build, total, planned)
     if not planned:
@@ -41,7 +35,8 @@ def final_output(build: Build) -> None:
     raw = scheduler.result(
         tabulate(build, STAGE, pipeline(build).shards, lambda part: _raw_rows(build, part))
     )
-    published = scheduler.run(STAGE, Select(raw, list(tallies(build).values()))) if total.withheld else raw
+    selecting = Select(raw, list(tallies(build).values()), order)
+    published = scheduler.run(STAGE, selecting) if order or total.withheld else raw
     tables = {
         name: file
         for name, file in build.files().items()

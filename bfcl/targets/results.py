@@ -16,6 +16,7 @@ class Request(Struct, frozen=True):
     recipe: Recipe
     pack: Snapshot
     target: str
+    weights: dict[str, Ref[bytes]] = {}  # The files of the embedding model, if it runs on this machine.
 
 
 class Funnel(Struct):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bfcl.targets import gate, publication, surface, tasks
+from bfcl.targets import gate, publication, selection, surface, tasks
 from bfcl.targets.context import Build
 from rules.config.blocks import Settings
 
@@ -45,7 +45,15 @@ TARGETS = {
         "stage_cache/surface_validated_tasks.parquet",
         lambda settings: settings.surface_quality_validation.enabled,
     ),
-    "final_output": Target(publication.final_output, (*_REPLAYED, "surface_quality"), "benchmark.parquet"),
+    "dedup_balancing": Target(
+        selection.dedup_balancing,
+        (*_REPLAYED, "surface_quality"),
+        "stage_cache/balanced_tasks.parquet",
+        lambda settings: settings.balances,
+    ),
+    "final_output": Target(
+        publication.final_output, (*_REPLAYED, "surface_quality", "dedup_balancing"), "benchmark.parquet"
+    ),
 }
 
 

@@ -15,6 +15,16 @@ FolderName = Annotated[
     str, Meta(pattern=r"^(?!\.\.?\Z)[^\s/\\\x00]([^/\\\x00]*[^\s/\\\x00])?\Z", description="one folder name")
 ]
 Sampling = Literal["spread", "stable"]
+BaseUrl = Annotated[
+    str,
+    Meta(
+        pattern=r"^(?i:https?)://[^\s/@?#]+(/[^\s?#]*)?\Z",
+        description="an http(s) URL with no user, query or fragment, such as http://localhost:8000/v1",
+    ),
+]
+Variable = Annotated[
+    str, Meta(pattern=r"^[A-Z_][A-Z0-9_]*\Z", description="the upper-case name of an environment variable")
+]
 RoleName = Literal["profile", "paraphrase", "surface_judge"]
 
 
@@ -106,8 +116,11 @@ class TaskGeneration(Block, frozen=True, omit_defaults=True):
 
 class Deduplication(Block, frozen=True):
     contract_version: Literal["1.0"] = "1.0"
-    enabled: bool = False
+    enabled: bool | None = None  # Unset, the block's limits hold without deduplication.
     model_identifier: Text | None = None
+    model_revision: Text | None = None
+    base_url: BaseUrl | None = None
+    api_key_env: Variable | None = None
     n_clusters: Count | None = None
     eps: Annotated[float, Meta(gt=0, lt=1)] | None = None
     remove_duplicates: bool | None = None
@@ -119,6 +132,12 @@ class Deduplication(Block, frozen=True):
         field(default_factory=lambda: ["template", "model"])
     )
     unmet_target_policy: Literal["abort", "publish_non_gold"] = "abort"
+
+    def limits(self) -> dict[str, float]:
+        """Those in force. A block that is switched off has none."""
+        caps = ("max_exact_surface_reuse", "max_rows_per_intent", "max_execution_case_reuse")
+        limits = {key: getattr(self, key) for key in (*caps, "min_exact_surface_ratio")}
+        return {} if self.enabled is False else {key: limit for key, limit in limits.items() if limit}
 
 
 class Exports(Block, frozen=True):
@@ -166,4 +185,5 @@ class Settings(Block, frozen=True):
         """Whether `dedup_balancing` runs. Balancing needs no embeddings, so any limit or mix turns it on."""
         expansion = {"tasks_per_category", "candidate_tasks_per_category", "sampling"}
         has_targets = bool(to_builtins(self.task_generation).keys() - expansion)
-        return self.semantic_deduplication_config.enabled or has_targets
+        block = self.semantic_deduplication_config
+        return bool(block.enabled or block.limits() or has_targets)

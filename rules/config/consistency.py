@@ -126,5 +126,10 @@ def _deduplication(settings: Settings) -> Iterator[Fault]:
     for key in ("model_identifier", "eps", "remove_duplicates"):
         if block.enabled and getattr(block, key) is None:
             yield f"{path}.{key}", "is missing", "Deduplication needs it."
+    if block.enabled and block.base_url and not block.model_revision:
+        mend = "Name the weights that the server runs, so that embeddings of other weights are never reused."
+        yield f"{path}.model_revision", "is missing", mend
+    if block.api_key_env and not block.base_url:
+        yield f"{path}.api_key_env", "is set without base_url", "Name the embeddings server, or remove it."
     if len(set(block.representative_source_preference)) < len(block.representative_source_preference):
         yield f"{path}.representative_source_preference", "repeats a source", "Name each once."

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from rules.canonical import Json
-from rules.config.blocks import Block, Share
+from rules.config.blocks import BaseUrl, Block, Share, Variable
 from rules.documents.typed import Count, Seconds, Text
 
 Whole = Annotated[int, Meta(ge=0)]
@@ -14,16 +14,6 @@ Alias = Annotated[
     Meta(
         pattern=r"^[a-z0-9][a-z0-9._-]{0,63}\Z", description="up to 64 lower-case letters, digits and `._-`"
     ),
-]
-BaseUrl = Annotated[
-    str,
-    Meta(
-        pattern=r"^(?i:https?)://[^\s/@?#]+(/[^\s?#]*)?\Z",
-        description="an http(s) URL with no user, query or fragment, such as http://localhost:8000/v1",
-    ),
-]
-Variable = Annotated[
-    str, Meta(pattern=r"^[A-Z_][A-Z0-9_]*\Z", description="the upper-case name of an environment variable")
 ]
 WeightsDigest = Annotated[
     str,

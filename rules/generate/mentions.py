@@ -30,10 +30,15 @@ _NO_DECIMAL_COMMA = {
 
 def states(text: str, value: object, language: str = "en") -> bool:
     """Case-sensitive. `500.000` states 500000, while `400` and `4.5` do not state 4."""
-    word = str(value)
-    if any(True for _ in occurrences(text, word, language)):
-        return True
-    return word.isdigit() and any(re.sub(r"\D", "", number) == word for number in _GROUPED.findall(text))
+    return any(spans(text, str(value), language))
+
+
+def spans(text: str, word: str, language: str = "en") -> Iterator[tuple[int, int]]:
+    """The start and end of each place that states the word."""
+    for start in occurrences(text, word, language):
+        yield start, start + len(word)
+    if word.isdigit():
+        yield from (each.span() for each in _GROUPED.finditer(text) if re.sub(r"\D", "", each[0]) == word)
 
 
 def occurrences(text: str, word: str, language: str = "en") -> Iterator[int]:

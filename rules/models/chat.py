@@ -44,10 +44,18 @@ class NoReply(Exception):
 class ChatClient:
     """Blocking, and safe for threads. Each has its own connection, since one large httpx pool is slow."""
 
-    def __init__(self, base_url: str, api_key_env: str | None, *, timeout_s: float, max_retries: int) -> None:
+    def __init__(
+        self,
+        base_url: str,
+        api_key_env: str | None,
+        *,
+        timeout_s: float,
+        max_retries: int,
+        route: str = "chat/completions",
+    ) -> None:
         self.requests = 0
         try:
-            self._url = httpx.URL(base_url.rstrip("/") + "/chat/completions")
+            self._url = httpx.URL(f"{base_url.rstrip('/')}/{route}")
         except (httpx.InvalidURL, UnicodeError) as error:
             raise Error.at(base_url, f"is no URL: {error}", "Write, say, http://localhost:8000/v1.") from None
         self._key_variable = api_key_env

@@ -27,9 +27,10 @@ class ChatServer(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self, script):
+    def __init__(self, script, route="chat/completions"):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
+        self.path = f"/v1/{route}"
         self.requests = []
         self.headers = []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -55,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         self.server.headers.append(self.headers)
-        response = self.server.script(request) if self.path == "/v1/chat/completions" else Response(404)
+        response = self.server.script(request) if self.path == self.server.path else Response(404)
         if response is None:
             self.close_connection = True
             return
