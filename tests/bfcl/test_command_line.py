@@ -66,7 +66,7 @@ def test_a_terminal_gets_progress_bars(starter):
     ours, theirs = pty.openpty()
     with (
         starter.start("build", stderr=theirs, env={"TERM": "xterm", "COLUMNS": "100"}),
-        open(ours, "rb", 0) as screen,
+        os.fdopen(ours, "rb", 0) as screen,
     ):
         os.close(theirs)
         shown = b""

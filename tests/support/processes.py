@@ -12,7 +12,7 @@ def eventually(condition, seconds=60):
 
 
 def mentioning(path):
-    """The live processes whose command line names this path, as every worker's and server's names its store."""
+    """The live processes whose command line names this path. Workers and servers name their store."""
     listing = subprocess.run(
         ["ps", "-A", "-ww", "-o", "pid=,args="], capture_output=True, text=True, check=True
     ).stdout

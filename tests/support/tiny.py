@@ -33,7 +33,8 @@ TEMPLATES = """\
   slots:
     word: {{source: "literal:{words}", visible_in_first_turn: true}}
   user_turn_templates: {{en: "Please do {{word}}."}}
-  assistant_milestones: [{{type: tool_call, tool: act}}, {{type: final_answer, content_template: {{en: Done.}}}}]
+  assistant_turn_templates: {{final_answer: {{en: Done.}}}}
+  assistant_milestones: [{{type: tool_call, tool: act}}, {{type: final_answer}}]
 """
 TOOL = {
     "name": "act",
@@ -45,7 +46,8 @@ def tiny(folder, *, top="", body="", words=("calm", "odd"), files=None):
     """One task a word. The gate sees only the first word, so `body` may break the others."""
     project = Project(folder / "project", folder / "store")
     contents = {
-        "../bfcl.yaml": "oracle_pack: {manifest_path: pack/manifest.yaml}\ntask_generation: {tasks_per_category: 50}\n",
+        "../bfcl.yaml": "oracle_pack: {manifest_path: pack/manifest.yaml}\n"
+        "task_generation: {tasks_per_category: 50}\n",
         "manifest.yaml": "pack_id: tiny\nversion: 1\n",
         "tools.json": json.dumps([{"type": "function", "function": TOOL}]),
         "fixtures.json": '{"things": [{"thing_id": "T1"}, {"thing_id": "T2"}]}',

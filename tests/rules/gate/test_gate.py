@@ -5,6 +5,7 @@ import pytest
 TEMPLATES, CASES, BACKEND, TOOLS = "task_templates.yaml", "validation_cases.yaml", "backend.py", "tools.json"
 ASSERTIONS, MANIFEST = "assertions.py", "manifest.yaml"
 WEEKS = '"minimum": 1, "maximum": 6'
+LOAN = "tool: lend_book, arguments: {book_id: %s, member_id: M-21, weeks: %d, confirm: true}"
 
 # The check's id, the reason, and the edit.
 DEFECTS = [
@@ -44,7 +45,7 @@ DEFECTS = [
         "successful_validation_case_schema_mismatch",
         CASES,
         "- id: loan_made",
-        "- {id: long, tool: lend_book, arguments: {book_id: BK-101, member_id: M-21, weeks: 9, confirm: true}}\n- id: loan_made",
+        f"- {{id: long, {LOAN % ('BK-101', 9)}}}\n- id: loan_made",
     ),
     (6, "missing_confirm_false_case", CASES, ", confirm: false}", "}"),
     (7, "run_contract_failed", MANIFEST, "decline: {en:", "decline: {fr:"),
@@ -136,7 +137,7 @@ def test_a_preview_in_mid_chain_is_rerun_with_its_chain(starter):
         "    if not confirm:\n",
         '    if not (confirm or state["loans"]):\n        return error("new")\n    if not confirm:\n',
     )
-    first = "- {id: first, tool: lend_book, arguments: {book_id: BK-102, member_id: M-21, weeks: 1, confirm: true}}"
+    first = f"- {{id: first, {LOAN % ('BK-102', 1)}}}"
     starter.edit(CASES, "- id: loan_preview\n", f"{first}\n- id: loan_preview\n  reset_before: false\n")
     assert starter.build("prepare").status == "built"
 

@@ -123,7 +123,8 @@ def test_a_call_may_not_read_a_slot_that_is_corrected_later():
 
 @pytest.mark.parametrize("marker", ["{call: b, path: x}", "{call: a}", "{call: a, path: '{day}'}", "a"])
 def test_a_marker_names_an_earlier_call_and_a_plain_path(marker):
-    calls = f"{{type: tool_call, tool: look, id: a}}, {{type: tool_call, tool: look, id: b, args: {{x: {{from_result: {marker}}}}}}}"
+    calls = "{type: tool_call, tool: look, id: a}, "
+    calls += f"{{type: tool_call, tool: look, id: b, args: {{x: {{from_result: {marker}}}}}}}"
     with pytest.raises(Error, match="from_result"):
         check_markers("t", plan(calls))
 

@@ -86,7 +86,9 @@ def test_a_hang_costs_its_task_and_is_never_cached(tmp_path):
 
 def test_a_child_killed_from_outside_gets_a_second_try(tmp_path):
     once = tmp_path / "once"
-    body = f"if word == 'odd' and not os.path.exists({str(once)!r}): os.mkdir({str(once)!r}); os.kill(os.getpid(), 9)"
+    body = (
+        f"if word == 'odd' and not os.path.exists(p := {str(once)!r}): os.mkdir(p); os.kill(os.getpid(), 9)"
+    )
     result = tiny(tmp_path, body=body).build()
     assert (result.published_rows, result.notes) == (2, [])
     assert once.exists()
@@ -136,7 +138,7 @@ def test_a_seed_set_at_import_survives_the_fork(tmp_path):
     [
         ("lines = open(__file__)", "return {'x': lines.readline()[:6]}"),
         (
-            "from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor(1)\npool.submit(int).result()",
+            "import concurrent.futures as f\npool = f.ThreadPoolExecutor(1)\npool.submit(int).result()",
             "return {'x': pool.submit(str, 'import').result()}",
         ),
         ("import pathlib; pathlib.Path('db').write_text('import')", "return {'x': open('db').read()}"),
@@ -152,7 +154,8 @@ def test_what_an_import_leaves_behind_is_fresh_in_each_episode(tmp_path, top, bo
 def test_an_episode_sees_no_secret_no_leftover_and_no_template(tmp_path, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "hunter2")
     body = """
-    found = {"env": sorted(os.environ), "cwd": os.listdir(), "zone": time.tzname[0], "clock": ctx.clock.isoformat()}
+    found = {"env": sorted(os.environ), "cwd": os.listdir(), "zone": time.tzname[0]}
+    found["clock"] = ctx.clock.isoformat()
     open("scratch", "w").close()
     return found | {"has_templates": "task_templates.yaml" in os.listdir(os.path.dirname(__file__))}
     """

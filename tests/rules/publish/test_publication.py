@@ -63,9 +63,11 @@ def test_tables_keep_their_order_across_shards_and_row_groups(tmp_path):
     project = tiny(tmp_path)
     (project.pack / "task_templates.yaml").write_text(
         "".join(
-            f"- {{template_id: {name}, category: c, turn_policy: irrelevant, success_assertions: [assert_acted],"
+            f"- {{template_id: {name}, category: c, turn_policy: irrelevant,"
+            " success_assertions: [assert_acted],"
             f" slots: {{n: {{source: 'range:{{min: 1, max: {size}}}', visible_in_first_turn: true}}}},"
-            " user_turn_templates: {en: 'Count {n}'}, assistant_milestones: [{type: decline, content_template: {en: 'No'}}]}\n"
+            " user_turn_templates: {en: 'Count {n}'},"
+            " assistant_milestones: [{type: decline, content_template: {en: 'No'}}]}\n"
             for name, size in (("long", 2000), ("short", 300))
         )
     )
