@@ -2,13 +2,14 @@
 
 import math
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
 from rules.canonical import Json
 from rules.pack.parameters import Parameters
 
-_DEEPEST = 8  # A recursive schema may require itself without end.
+_MOST_STEPS = 200  # Through references, a short schema can require any number of values.
 _FORMATS = {
     "date": "2027-01-05",
     "date-time": "2027-01-05T10:00:00Z",
@@ -23,40 +24,48 @@ _FORMATS = {
 class Sketch:
     parameters: Parameters
     values: dict[str, list[Any]] = field(default_factory=dict)  # The candidates of each slot.
+    steps: int = 0
 
-    def arguments(self, schema: Any, name: str = "", depth: int = 0) -> Any:
+    def arguments(self, schema: Any, name: str = "", within: tuple[int, ...] = ()) -> Any:
         """The least that the schema requires, with a placeholder for each scalar."""
-        parts = self._parts(schema, depth)
+        parts = self._parts(schema, within)
         merged = {key: value for part in reversed(parts) for key, value in part.items()}
-        kind = _kind(merged)
-        if "const" in merged or depth > _DEEPEST:
+        kind, inside = _kind(merged), (*within, *map(id, parts))
+        self.steps += 1
+        if "const" in merged or _recurs(parts, within) or self.steps > _MOST_STEPS:
             return merged.get("const")
-        if kind == "object" or not depth:
+        if kind == "object" or not within:
             properties = Parameters.properties(parts)
             required = dict.fromkeys(key for part in parts for key in part.get("required", ()))
-            return {key: self.arguments(properties.get(key), key, depth + 1) for key in required}
+            return {key: self.arguments(properties.get(key), key, inside) for key in required}
         if kind == "array":
-            items = merged.get("prefixItems") or [merged.get("items")] * min(merged.get("minItems") or 1, 5)
-            return [self.arguments(each, name, depth + 1) for each in items[: merged.get("maxItems")]]
+            wanted = merged.get("minItems") or not _recurs(self._parts(merged.get("items"), inside), inside)
+            items = merged.get("prefixItems") or [merged.get("items")] * min(wanted, _MOST_STEPS)
+            return [self.arguments(each, name, inside) for each in items[: merged.get("maxItems")]]
         values = _values(merged, kind, name)
         if values[0] is None or isinstance(values[0], bool):
             return values[0]  # Nobody says `true`, so it makes no slot.
         self.values[slot := identifier(name, self.values)] = values
         return f"{{{slot}}}"
 
-    def _parts(self, schema: Any, depth: int) -> list[Json]:
-        """With the first branch that is not null, which is how Pydantic writes an optional value."""
+    def _parts(self, schema: Any, within: tuple[int, ...]) -> list[Json]:
+        """With one branch of each choice. Pydantic writes an optional value as a choice with null."""
         parts = list(self.parameters.parts(schema))
         for part in list(parts):
-            branches = [*part.get("anyOf", ()), *part.get("oneOf", ())]
-            nulls = [each for each in branches if isinstance(each, dict) and each.get("type") == "null"]
-            others = [each for each in branches if each not in nulls]
-            for branch in (nulls + others if depth > _DEEPEST // 2 else others + nulls)[:1]:
-                parts += self._parts(branch, depth)
+            branches = [self._parts(each, within) for key in ("anyOf", "oneOf") for each in part.get(key, ())]
+            parts += min(branches, key=lambda each: (_recurs(each, within), _is_null(each)), default=[])
         return parts
 
 
-def identifier(name: str, taken: Any) -> str:
+def _recurs(parts: list[Json], within: tuple[int, ...]) -> bool:
+    return any(id(part) in within for part in parts if "properties" in part)
+
+
+def _is_null(parts: list[Json]) -> bool:
+    return any(part.get("type") == "null" for part in parts)
+
+
+def identifier(name: str, taken: Container[str]) -> str:
     """A name that both Python and placeholders allow, and that is not among those taken."""
     stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "value"
     found = stem = f"_{stem}" if stem[0].isdigit() else stem
@@ -85,10 +94,10 @@ def _values(schema: Json, kind: str, name: str) -> list[Any]:
     return [False if kind == "boolean" else None]
 
 
-def _number(schema: Json) -> int | float:
+def _number(schema: Json) -> Any:
     low = max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf))
     high = min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf))
     whole = 2 if low < 2 < high else math.floor(low) + 1 if low >= 2 else math.ceil(high) - 1
     if low < whole < high:
         return whole
-    return schema.get("minimum", schema.get("maximum", (low + high) / 2))  # type: ignore[no-any-return]
+    return schema.get("minimum", schema.get("maximum", (low + high) / 2))

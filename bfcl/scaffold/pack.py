@@ -12,7 +12,7 @@ import yaml
 
 from bfcl.scaffold.calls import Sketch, identifier
 from bfcl.scaffold.tool_lists import read_tool_list
-from rules.canonical import Json
+from rules.canonical import Json, canonical
 from rules.lint.arguments import leaves, with_leaf
 from rules.pack.formats import Confirmation
 from rules.pack.parameters import Parameters
@@ -60,10 +60,10 @@ def _template(name: str, tool: Json, arguments: Json, values: dict[str, list[Any
         "turn_policy": "single_turn",
         "mutates": mutates(tool),
         "slots": {
-            slot: {"source": f"literal:{each!r}", "visible_in_first_turn": True}
+            slot: {"source": f"literal:{canonical(each)}", "visible_in_first_turn": True}
             for slot, each in values.items()
         },
-        "user_turn_templates": {"en": f"TODO: ask in a user's words for {called}{details}."},
+        "user_turn_templates": {"en": f"TODO: ask as a user would for {called}{details}."},
         "assistant_milestones": milestones,
         "required_tools": [called],
         "success_assertions": ["assert_request_served"],

@@ -1,13 +1,14 @@
 """YAML 1.1 as a tree that remembers lines and spellings, and holds only JSON data."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import yaml
 
-from rules.documents.text import MAX_DEPTH, TOO_DEEP, decode_text
+from rules.documents.text import MAX_DEPTH, TOO_DEEP, decode_text, stray_character
 from store.errors import Error, Problem, refuse
 
 MAX_VALUES = 2_000_000  # With aliases written out.
@@ -18,6 +19,7 @@ _constructor = yaml.constructor.SafeConstructor()
 _TAG = "tag:yaml.org,2002:"
 _TYPED = {_TAG + name for name in ("null", "bool", "int", "float")}
 _TEXTUAL = {_TAG + name for name in ("str", "timestamp", "merge", "value")}
+_PASTED_KEY = re.compile("^-?\u00a0|:\u00a0")  # A no-break space is no indentation, and ends no key.
 
 
 class Node(msgspec.Struct, frozen=True):
@@ -60,8 +62,8 @@ def parse_yaml(data: bytes, name: str) -> Node:
     except yaml.MarkedYAMLError as error:
         marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
         lines = text.split("\n")
-        has_tab = any("\t" in line for number in marks for line in lines[number : number + 1])
-        mend = "Indent with spaces, not tabs." if has_tab else _SYNTAX_MEND
+        marked = "".join(line for number in marks for line in lines[number : number + 1])
+        mend = "Indent with spaces, not tabs." if "\t" in marked else stray_character(marked) or _SYNTAX_MEND
         begun = f" ({error.context}, from line {marks[-1] + 1})" if error.context else ""
         raise Error.at(f"{name}:{marks[0] + 1}", f"is not YAML: {error.problem}{begun}", mend) from None
     except yaml.YAMLError as error:
@@ -141,6 +143,9 @@ class _Composer:
         for key, node in zip(children[::2], children[1::2], strict=True):
             if key.typed is None:
                 self._problems.append(Problem(key.where, "a key is not text", _SYNTAX_MEND))
+            elif key.bare and _PASTED_KEY.search(key.typed):
+                cause = f"`{key.typed[:40]}` is read as one key"
+                self._problems.append(Problem(key.where, cause, stray_character(key.typed) or ""))
             elif key.typed == "<<" and key.bare:
                 merged |= self._merge(node)
             elif key.typed in own:

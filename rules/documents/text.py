@@ -2,7 +2,9 @@
 
 import io
 import json
+from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,6 +13,14 @@ from store.errors import Error
 
 MAX_DEPTH = 64
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+
+_JSON_MEND = "JSON needs double quotes, and allows no comments and no comma after the last item."
+# What pasting from a web page, a chat or a word processor brings along. Some of it cannot be seen.
+_STRAYS = {
+    "\u00a0": "Replace the no-break spaces (U+00A0) on that line with plain ones.",
+    "```": "Remove the ``` lines of the Markdown code block.",
+    "“": "Replace the curly quotes with straight ones.",
+}
 
 
 def read_file(path: Path, mend: str = "") -> bytes:
@@ -31,19 +41,25 @@ def decode_text(data: bytes, name: str) -> str:
 def parse_json(data: bytes, name: str) -> Any:
     text = decode_text(data, name)
     try:
-        value = json.loads(text, parse_constant=_refuse_constant)
+        value = json.loads(text, parse_constant=_refuse_constant, object_pairs_hook=partial(_object, name))
         if nests_too_deep(value):
             raise RecursionError
         canonical(value).encode()
     except json.JSONDecodeError as error:
-        mend = "JSON needs double quotes, and allows no comments and no comma after the last item."
-        raise Error.at(f"{name}:{error.lineno}", f"is not JSON: {error.msg}", mend) from None
+        cause = f"is not JSON: {error.msg}" if text.strip() else "is empty"
+        mend = stray_character(text[error.pos : error.pos + 3]) or _JSON_MEND
+        raise Error.at(f"{name}:{error.lineno}", cause, mend) from None
     except RecursionError:
         raise Error.at(name, TOO_DEEP, "Flatten the data.") from None
     except ValueError as error:
         mend = "Use finite numbers and whole Unicode characters."
         raise Error.at(name, f"holds a value that is not JSON: {error}", mend) from None
     return value
+
+
+def stray_character(text: str) -> str | None:
+    """The mend for text that is wrong because of how it was pasted."""
+    return next((mend for stray, mend in _STRAYS.items() if stray in text), None)
 
 
 def nests_too_deep(value: Any) -> bool:
@@ -74,6 +90,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return (
         f"Use one of: {', '.join(names[:20])}{', ...' * (len(names) > 20)}." if names else "Declare it first."
     )
+
+
+def _object(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise Error.at(name, f"the key `{key}` is repeated in {canonical(fields):.80}", "Keep one of them.")
+    return fields
 
 
 def _refuse_constant(word: str) -> NoReturn:

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import inspect as types
 
 from rules.documents.nodes import Node, parse_yaml
-from rules.documents.text import closest, suggestion
+from rules.documents.text import closest, stray_character, suggestion
 from store.errors import Error, Problem, refuse
 
 T = TypeVar("T")
@@ -75,12 +75,9 @@ class _Reader:
             if (value := self._attempt(node, choice, path)) is not _WRONG:
                 return value
         found = "empty" if node.value is None else _NOUNS.get(type(node.value)) or f"`{node.typed!s:.60}`"
-        mend = f"Make it {_describe(kind)}."
-        if isinstance(kind, types.LiteralType) and node.typed:
-            mend = suggestion(node.typed, map(str, kind.values))
-        elif isinstance(node.value, dict) and any(isinstance(each, types.StrType) for each in choices(kind)):
-            mend += " Text that starts with `{` or holds `: ` needs quotes."
-        self.problems.append(Problem(node.where, f"{path or self._whole} cannot be {found}", mend))
+        self.problems.append(
+            Problem(node.where, f"{path or self._whole} cannot be {found}", _mend(node, kind))
+        )
         return _WRONG
 
     def _attempt(self, node: Node, kind: types.Type, path: str) -> Any:
@@ -130,6 +127,19 @@ def choices(kind: types.Type) -> list[types.Type]:
         # Any scalar can be read as text, so text is tried last.
         return sorted(found, key=lambda choice: isinstance(choice, types.StrType))
     return choices(kind.type) if isinstance(kind, types.Metadata) else [kind]
+
+
+def _mend(node: Node, kind: types.Type) -> str:
+    wanted = choices(kind)
+    if stray := stray_character(node.typed or ""):
+        return stray
+    if isinstance(wanted[0], types.LiteralType) and node.typed:
+        return suggestion(node.typed, map(str, wanted[0].values))
+    if isinstance(node.value, dict) and any(isinstance(each, types.StrType) for each in wanted):
+        return f"Make it {_describe(kind)}. Text that starts with `{{` or holds `: ` needs quotes."
+    is_quoted = isinstance(node.value, str) and not node.bare
+    takes_no_quotes = isinstance(wanted[0], types.IntType | types.FloatType | types.BoolType)
+    return f"Make it {_describe(kind)}{', without quotes' * (is_quoted and takes_no_quotes)}."
 
 
 def _scalar(node: Node, kind: types.Type) -> Any:

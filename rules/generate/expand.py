@@ -21,6 +21,7 @@ from store.rule import Rule, Work
 
 SHARD_SIZE = 200
 MAX_TASKS = 1_000_000  # In the pool of one template.
+MAX_DIMENSIONS = 200  # Each is a level of recursion in the pool.
 
 
 class Dimension(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -67,6 +68,8 @@ class Bindings:
 
     def pool(self) -> Pool:
         space = self.space
+        if len(space.dimensions) > MAX_DIMENSIONS:
+            raise self._refusal(f"it has more than {MAX_DIMENSIONS} slots and corrections", "Split it up.")
         if min(space.budget, combinations(self.axes)) > MAX_TASKS:
             cause = f"its slots and the budget allow more than {MAX_TASKS:,} tasks"
             raise self._refusal(cause, "Lower task_generation.tasks_per_category.")

@@ -1,0 +1,117 @@
+"""Files as people save and type them, and the limits on their size."""
+
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rules.config.blocks import Settings
+from rules.documents.nodes import parse_yaml
+from rules.documents.text import parse_json
+from rules.documents.typed import read
+from rules.pack.formats import Manifest
+from store.errors import Error
+
+texts = st.text(st.characters(codec="utf-8", exclude_characters="\u00a0"), max_size=6)
+scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts
+data = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3)
+)
+
+CONFIG = "oracle_pack: {manifest_path: m.yaml}\n"
+
+
+def refusal(parse, text):
+    with pytest.raises(Error) as caught:
+        parse(text if isinstance(text, bytes) else text.encode(), "file")
+    return str(caught.value)
+
+
+def config(data, name):
+    return read(parse_yaml(data, name), Settings)
+
+
+@given(data, st.booleans())
+def test_data_reads_back_as_it_was_written(value, flow):
+    assert parse_yaml(yaml.safe_dump(value, default_flow_style=flow).encode(), "file").plain() == value
+    assert parse_json(json.dumps(value).encode(), "file") == value
+
+
+def test_a_pack_saved_on_windows_gives_the_same_rows(starter):
+    rows = starter.rows()
+    for path in (starter.config, *starter.pack.iterdir()):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert (
+        starter.run("build", env={"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}).returncode
+        == 0
+    )
+    assert starter.rows() == rows
+
+
+def test_text_is_the_text_as_typed():
+    manifest = read(parse_yaml(b"pack_id: 007\nversion: 1.10\nlanguages: [no]", "file"), Manifest)
+    assert (manifest.pack_id, manifest.version, manifest.languages) == ("007", "1.10", ["no"])
+
+
+def test_a_no_break_space_inside_text_is_kept():
+    assert parse_yaml("fr: Où\u00a0?\nde: Preis:\u00a05".encode(), "file").plain() == {
+        "fr": "Où\u00a0?",
+        "de": "Preis:\u00a05",
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "told"),
+    [
+        (CONFIG + "exports:\n\tbfcl_json: true", "file:3", "not tabs"),
+        (CONFIG + "random_seed:\u00a01\nstage: all", "file:3", "no-break"),
+        (CONFIG + "exports:\n  bfcl_json:\u00a0true", "file:2", "no-break"),
+        (CONFIG + "eval:\n\u00a0\u00a0limit: 1", "file:3", "no-break"),
+        (CONFIG + "eval: {limit:\u00a01}", "file:2", "no-break"),
+        (f"```yaml\n{CONFIG}```", "file:1", "Markdown"),
+        (CONFIG + 'random_seed: "1"', "file:2", "without quotes"),
+        (CONFIG + "config_status: Resolved", "file:2", "Did you mean `resolved`?"),
+        (CONFIG + "stage: a\nstage: b", "file:3", "repeated"),
+        ((CONFIG + "stage: é").encode("cp1252"), "file:2", "UTF-8"),
+        (CONFIG.encode("utf-16"), "file:1", "UTF-8"),
+    ],
+)
+def test_a_mistake_in_yaml_is_placed_and_named(text, place, told):
+    message = refusal(config, text)
+    assert message.startswith(f"{place}: ")
+    assert told in message
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("\n", "is empty"),
+        ('{"a": [1,]}', "no comma after the last"),
+        ("{“a”: 1}", "curly quotes"),
+        ('{\u00a0"a": 1}', "no-break"),
+        ("```json\n{}\n```", "Markdown"),
+        ('{"books": [1], "books": [2]}', "`books` is repeated"),
+        ("[NaN]", "finite"),
+        ("[1e999]", "finite"),
+        ('["\\ud800"]', "whole Unicode"),
+    ],
+)
+def test_a_mistake_in_json_is_named(text, told):
+    assert told in refusal(parse_json, text)
+
+
+@pytest.mark.parametrize("parse", [parse_json, parse_yaml])
+def test_nesting_is_limited_to_64_levels(parse):
+    parse(b"[" * 64 + b"]" * 64, "file")
+    assert "more than 64 levels" in refusal(parse, "[" * 65 + "]" * 65)
+    assert "nest" in refusal(parse, "[" * 200_000 + "]" * 200_000)
+
+
+def test_aliases_count_as_if_written_out():
+    wide = ["a0: &a0 x", *(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]" for n in range(30))]
+    deep = ["a0: &a0 x", *(f"a{n + 1}: &a{n + 1} [*a{n}]" for n in range(70))]
+    assert "counting aliases" in refusal(parse_yaml, "\n".join(wide))
+    assert "more than 64 levels" in refusal(parse_yaml, "\n".join(deep))
+    assert "has no anchor" in refusal(parse_yaml, "&a [*a]")

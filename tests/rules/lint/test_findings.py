@@ -1,0 +1,164 @@
+"""Each kind of finding, planted in the starter example."""
+
+import json
+
+import pytest
+
+import bfcl
+
+TEMPLATES = "task_templates.yaml"
+
+
+def lint(project, **options):
+    return bfcl.lint(project.config, store=project.store, jobs=1, **options)
+
+
+def found(project, **options):
+    return {(each.code, each.template_id, each.subject) for each in lint(project, **options).findings}
+
+
+def add_parameter(project, schema, argument, slot=""):
+    """Lend books at a `desk`, which the backend and the assertion both check."""
+    project.edit("tools.json", '"weeks": {', f'"desk": {json.dumps(schema)}, "weeks": {{')
+    project.edit("backend.py", "confirm=False", "confirm=False, desk=None")
+    project.edit(TEMPLATES, "args: {confirm: true}", f"args: {{confirm: true, desk: {argument}}}")
+    project.edit(TEMPLATES, "    weeks:", f"    {slot}\n    weeks:")
+
+
+def unknowable(project):
+    return {subject for code, _, subject in found(project) if code == "unknowable_argument"}
+
+
+def test_the_starter_is_clean(starter):
+    result = lint(starter)
+    assert result.findings == []
+    assert [(each.category, each.capacity, each.budget) for each in result.categories] == [
+        ("catalogue", 6 + 4 * 2 + 3, 10),
+        ("loans", 4 * 5 * 3 + 2, 10),
+    ]
+    assert result.unused_policies == ["confirmation", "correction", "dependent_call", "clarify_only"]
+
+
+def test_the_parcels_pack_is_clean_and_uses_every_policy(parcels):
+    result = lint(parcels)
+    assert (result.findings, result.unused_policies) == ([], [])
+
+
+def test_a_constant_that_nothing_supplies_is_unknowable(starter):
+    add_parameter(starter, {"type": "string"}, "D-7")
+    (finding,) = [each for each in lint(starter).findings if each.code == "unknowable_argument"]
+    assert (finding.template_id, finding.subject, finding.tasks) == ("borrow", "lend_book.desk", 8)
+    assert finding.where.endswith("task_templates.yaml:53")
+
+
+@pytest.mark.parametrize(
+    "schema", [{"enum": ["D-7", "D-8"]}, {"default": "D-7"}, {"description": "Always D-7."}]
+)
+def test_the_schema_can_supply_a_constant(starter, schema):
+    add_parameter(starter, schema, "D-7")
+    assert unknowable(starter) == set()
+
+
+def test_the_prompt_can_supply_a_constant_but_the_assistants_own_words_cannot(starter):
+    add_parameter(starter, {"type": "string"}, "D-7")
+    starter.edit("manifest.yaml", "Shall I go ahead?", "Shall I go ahead at D-7?")
+    assert unknowable(starter) == {"lend_book.desk"}
+    starter.edit("manifest.yaml", "the desk of", "desk d-7 of")
+    assert unknowable(starter) == set()
+
+
+def test_an_enum_does_not_say_which_value_a_silent_slot_drew(starter):
+    slot = 'desk: {source: "enum:lend_book.desk", visible_in_first_turn: false}'
+    add_parameter(starter, {"enum": ["north", "south"]}, '"{desk}"', slot)
+    starter.edit(TEMPLATES, "turn_policy: missing_slot", "turn_policy: confirmation")
+    starter.edit(TEMPLATES, "{type: ask_for_slot}", "{type: ask_for_slot, slot: member_id}")
+    assert unknowable(starter) == {"lend_book.desk"}
+
+
+def test_a_value_said_only_after_the_call_is_unknowable(starter):
+    starter.edit(TEMPLATES, "turn_policy: missing_slot", "turn_policy: confirmation")
+    starter.edit(TEMPLATES, "    - {type: ask_for_slot}\n", "")
+    starter.edit(
+        TEMPLATES, "args: {confirm: true}}\n", "args: {confirm: true}}\n    - {type: ask_for_slot}\n"
+    )
+    assert unknowable(starter) == {"lend_book.member_id"}
+
+
+def test_a_rejected_gold_call_is_named_though_the_assertions_pass(starter):
+    starter.edit(TEMPLATES, "turn_policy: negative_path", "turn_policy: single_turn")
+    assert found(starter) == {("rejected_gold_call", "look_up_unknown", "get_book")}
+
+
+def test_a_rejection_beyond_the_gates_one_binding_is_named_with_its_drops(starter):
+    starter.edit("backend.py", "if not book or not", 'if member_id == "M-22" or not book or not')
+    starter.edit("validation_cases.yaml", "M-22", "M-23")
+    assert found(starter) == {
+        ("rejected_gold_call", "borrow", "lend_book"),
+        ("dropped_tasks", "borrow", "assertion_failed"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ('state["loans"] == [loan]', "True", [("borrow", "no calls")]),
+        ('reported >= set(task["slots"].values())', 'reported & set(task["slots"].values())',
+         [("look_up_two", each) for n in "12" for each in (f"call {n}", f"get_book.book_id of call {n}")]),
+        ('state["loans"] == [loan]', '[each | {"due": due} for each in state["loans"]] == [loan]',
+         [("borrow", "lend_book.weeks of call 1")]),
+    ],
+    ids=["no calls", "a call dropped", "an argument changed"],
+)  # fmt: skip
+def test_assertions_that_pass_a_wrong_trace_are_weak(starter, old, new, expected):
+    starter.edit("assertions.py", old, new)
+    assert found(starter) == {("weak_assertions", *each) for each in expected}
+
+
+def test_clashing_ids_are_named(starter):
+    starter.edit("fixtures.json", '"members": [', '"shelves": [{"id": 1}, {"id": "1"}], "members": [')
+    starter.edit("manifest.yaml", "absent_ids:\n", "absent_ids:\n  members: [M-22]\n")
+    assert found(starter) == {
+        ("repeated_primary_key", None, "shelves"),
+        ("absent_id_exists", None, "members"),
+    }
+
+
+def test_a_repeated_key_is_named_when_it_stops_the_build(starter):
+    starter.edit("fixtures.json", "BK-102", "BK-101")
+    with pytest.raises(
+        bfcl.Error, match=r"fixtures.json: several rows of books have the same book_id: BK-101"
+    ):
+        lint(starter, overrides={"task_generation.tasks_per_category": 50})
+
+
+def test_references_to_another_collection_may_repeat(starter):
+    starter.edit("fixtures.json", '"members": [', '"reviews": [{"book_id": 1}, {"book_id": 1}], "members": [')
+    assert found(starter) == set()
+
+
+def test_an_unused_tool_and_a_short_category_are_named_and_can_be_accepted(starter):
+    text = (starter.pack / TEMPLATES).read_text()
+    (starter.pack / TEMPLATES).write_text(text[: text.index("- template_id: borrow")])
+    more = {"task_generation.tasks_per_category": 18}
+    unused, short = ("unused_tool", None, "lend_book"), ("short_category", None, "catalogue")
+    assert found(starter, overrides=more) == {unused, short}
+    assert found(starter, overrides=more, ignore=["unused_tool", "short_category:loans"]) == {short}
+    assert found(starter, overrides=more, ignore=["short_category:catalogue"]) == {unused}
+    with pytest.raises(bfcl.Error, match="Did you mean `unused_tool`"):
+        lint(starter, ignore=["unused_tools"])
+
+
+def test_lint_is_cached_and_a_wording_edit_runs_no_episode(starter):
+    assert lint(starter).oracle_episodes > 0
+    assert lint(starter).actions.executed == 0
+    starter.edit(TEMPLATES, "on the shelf?", "in?")
+    assert lint(starter).oracle_episodes == 0
+
+
+def test_the_command_exits_with_1_for_a_finding(starter):
+    assert starter.run("lint").returncode == 0
+    starter.edit("assertions.py", 'state["loans"] == [loan]', "True")
+    plain, as_json = starter.run("lint"), starter.run("lint", "--json")
+    assert (plain.returncode, as_json.returncode) == (1, 1)
+    assert "pack/task_templates.yaml:53: template borrow: its assertions pass when no call" in plain.stdout
+    assert json.loads(as_json.stdout)["findings"][0]["code"] == "weak_assertions"
