@@ -19,7 +19,7 @@ from rules.canonical import Json, json_file
 from rules.documents.nodes import Node
 from rules.documents.typed import with_overrides
 from rules.evaluate.config import EvalConfig, load_eval_config
-from rules.evaluate.evaluation import Evaluation, Outcome
+from rules.evaluate.evaluation import Outcome, Surroundings, run_evaluation
 from rules.evaluate.summary import Aggregate, Comparison
 from rules.pack.snapshot import Snapshot, fingerprint
 from store.digests import decode
@@ -133,9 +133,8 @@ def _run(config: EvalConfig, root: StrPath | None, rescore: bool, progress: Prog
             working = stack.enter_context(
                 open_store(stack.enter_context(TemporaryDirectory(dir=store.scratch)))
             )
-        outcome = Evaluation(
-            config, working, store, partial(_stored_pack, store), runtime, rescore, progress
-        ).run()
+        around = Surroundings(store, working, partial(_stored_pack, store), runtime, progress)
+        outcome = run_evaluation(config, around, rescore=rescore)
         if outcome.report and outcome.report.status == "complete":
             _record(config, outcome, working.objects, store)
         return outcome
@@ -185,7 +184,6 @@ def _result(config: EvalConfig, outcome: Outcome) -> EvalResult:
         comparisons=report.comparisons if report else [],
         held_out=outcome.held_out["candidates"] if outcome.held_out else [],
         non_publication_reasons=report.non_publication_reasons if report else [],
-        model_requests=outcome.model_requests,
-        oracle_episodes=outcome.oracle_episodes,
         exit_status=outcome.exit_status,
+        **outcome.effort,
     )

@@ -171,6 +171,10 @@ def _conclude(result: "EvalResult") -> None:
             )
             for text, count in each.errors.items():
                 say(f"  {count:,} × {text}")
+        for entry in result.held_out:
+            if (private := entry["held_out"])["unscored"]:
+                reasons = ", ".join(private["unscored_reasons"])
+                say(f"  {private['unscored']:,} held-out episodes unscored: {reasons}")
         say(f"{what} ({work}). Run the same command again to retry the unscored.")
 
 

@@ -1,36 +1,46 @@
 """One evaluation from start to end: verify the source, pass the gate, drive, score and report."""
 
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec import Struct
 
 from rules.canonical import Json
 from rules.evaluate import names
+from rules.evaluate.caches import Caches
 from rules.evaluate.config import EvalConfig
-from rules.evaluate.contamination import Clearance, plan_evaluation
+from rules.evaluate.contamination import plan_evaluation
 from rules.evaluate.folder import Folder
 from rules.evaluate.held_out import checked_policy, private_tasks
 from rules.evaluate.ledger import Ledger
 from rules.evaluate.packs import FindSnapshot, SourcePack
-from rules.evaluate.refusals import ENDPOINT, ORACLE, SOURCE
-from rules.evaluate.reports import Report, Reporter, Stamp, failure_report, source_report
+from rules.evaluate.refusals import ENDPOINT, ORACLE
+from rules.evaluate.reports import Report, Reporter, Stamp, source_report
 from rules.evaluate.selection import select
-from rules.evaluate.settings import HeldOutEval
+from rules.evaluate.settings import Candidate, HeldOutEval
 from rules.evaluate.sitting import Pack, Sitting
-from rules.evaluate.source import Source, verify_source
+from rules.evaluate.source import verify_source
 from rules.evaluate.summary import Summary
 from rules.evaluate.tasks import Task
 from store.engine import Progress
-from store.errors import Error
 from store.local import Store
 from store.objects import File
 
 _ENDPOINT_FAULTS = {"candidate_call_failed", "malformed_response", "episode_timeout", "judge_call_failed"}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What an evaluation needs beside its config."""
+
+    store: Store  # Knows the benchmark's run.
+    working: Store  # The same or, in held-out mode, a throwaway.
+    find_snapshot: FindSnapshot
+    runtime: Json
+    progress: Progress | None = None
 
 
 class Outcome(Struct, frozen=True):
@@ -41,138 +51,105 @@ class Outcome(Struct, frozen=True):
     report: Report | None = None
     held_out: Json | None = None
     files: dict[str, File] = {}
-    model_requests: int = 0
-    oracle_episodes: int = 0
+    effort: dict[str, int] = {}
     exit_status: int = 0
 
 
-@dataclass
-class Evaluation:
-    """`store` may be a throwaway. `published` is the one that knows the benchmark's run."""
-
-    config: EvalConfig
-    store: Store
-    published: Store
-    find_snapshot: FindSnapshot
-    runtime: Json
-    rescore: bool = False
-    progress: Progress | None = None
-
-    def run(self) -> Outcome:
-        settings, now = self.config.settings, datetime.now(UTC)
-        self._started_at = now.isoformat(timespec="microseconds")
-        with ExitStack() as stack:
-            self._folder = folder = stack.enter_context(Folder(self.config, self.store, rescore=self.rescore))
-            with self._recording(names.SOURCE_FAILURE):
-                source = verify_source(self.config, self.published)
-                self._caches = stack.enter_context(folder.caches())
-                self._pack = stack.enter_context(
-                    SourcePack(source, self.config, self.store.objects, self.find_snapshot)
-                )
-                if settings.eval.is_executable and not self._caches.episodes:
-                    self._pack.live()
-            stamp = folder.stamp() or Stamp(
-                f"eval-{now:%Y%m%dT%H%M%S%fZ}-{uuid.uuid4().hex}", self._started_at
+def run_evaluation(config: EvalConfig, around: Surroundings, *, rescore: bool) -> Outcome:
+    settings = config.settings
+    with ExitStack() as stack:
+        folder = stack.enter_context(Folder(config, around.working, rescore=rescore))
+        with folder.recording(names.SOURCE_FAILURE):
+            source = verify_source(config, around.store)
+            caches = stack.enter_context(folder.caches())
+            pack = stack.enter_context(
+                SourcePack(source, config, around.working.objects, around.find_snapshot)
             )
-            files = {names.SOURCE_REPORT: source_report(self.config, stamp, source)}
-            task_ids = select(source.entries, settings.eval)
-            with self._recording(names.CONTAMINATION_FAILURE, source, files):
-                plan = plan_evaluation(settings, source.exposures, task_ids)
-            reporter = Reporter(self.config, stamp, source, plan)
-            files |= {
-                names.CONTAMINATION_REPORT: reporter.contamination(),
-                names.RESOLVED_CONFIG: reporter.resolved_config(),
-            }
-            folder.begin(files)
-            if self.config.envelope.dry_run:
-                return Outcome(stamp, len(plan.common))
-            return self._score(reporter, files)
+            if settings.eval.is_executable and not caches.episodes:
+                pack.live()
+        stamp, task_ids = folder.stamp(), select(source.entries, settings.eval)
+        folder.documents[names.SOURCE_REPORT] = source_report(config, stamp, source)
+        with folder.recording(names.CONTAMINATION_FAILURE, source):
+            plan = plan_evaluation(settings, source.exposures, task_ids)
+        reporter = Reporter(config, stamp, source, plan)
+        folder.documents[names.CONTAMINATION_REPORT] = reporter.contamination()
+        folder.documents[names.RESOLVED_CONFIG] = reporter.resolved_config()
+        folder.begin()
+        if config.envelope.dry_run:
+            return Outcome(stamp, len(plan.common))
+        is_kept = bool(settings.outputs.write_task_results)
+        ledger = stack.enter_context(Ledger(around.working.objects, is_kept=is_kept))
+        return _Examination(reporter, around, folder, caches, pack, ledger).hold()
 
-    def _score(self, reporter: Reporter, documents: dict[str, bytes]) -> Outcome:
-        settings, source, plan = self.config.settings, reporter.source, reporter.plan
-        policy, private = self._private_tasks(source) if settings.eval.is_held_out else ({}, [])
-        self._requests = self._episodes = 0
+
+@dataclass
+class _Examination:
+    """An evaluation that has been cleared to send requests."""
+
+    reporter: Reporter
+    around: Surroundings
+    folder: Folder
+    caches: Caches
+    pack: SourcePack
+    ledger: Ledger
+    effort: Counter[str] = field(default_factory=Counter)
+
+    def hold(self) -> Outcome:
+        reporter, plan, settings = self.reporter, self.reporter.plan, self.reporter.config.settings
+        policy, private = self._private_tasks() if settings.eval.is_held_out else ({}, [])
+        self._recheck_source()
         seen, unseen = [], []
-        self._recheck(source)
-        with Ledger(self.store.objects, is_kept=bool(settings.outputs.write_task_results)) as ledger:
-            for clearance in plan.clearances:
-                task_ids = plan.task_ids(clearance)
-                tasks = source.tasks(task_ids, with_fields=settings.eval.is_executable)
-                seen.append(self._sit(reporter, clearance, tasks, len(task_ids), ledger))
-                if private:
-                    unseen.append(
-                        self._sit(reporter, clearance, private, len(private), ledger, is_private=True)
-                    )
-            self._recheck(source)
-            files = ledger.files({each.alias: each.canonical_id for each in settings.candidates})
+        for clearance in plan.clearances:
+            task_ids = plan.task_ids(clearance)
+            tasks = reporter.source.tasks(task_ids, with_fields=settings.eval.is_executable)
+            seen.append(self._sit(clearance.candidate, tasks, len(task_ids), is_private=False))
+            if private:
+                unseen.append(self._sit(clearance.candidate, private, len(private), is_private=True))
+        self._recheck_source()
         faults = {reason for summary in seen + unseen for reason, _ in summary.errors}
         report = reporter.sum_up(seen, is_complete=not faults)
-        private_ids = [task.labels.task_id for task in private]
-        held_out = (
-            reporter.held_out(policy, private_ids, list(zip(seen, unseen, strict=True))) if private else None
-        )
-        files |= self._folder.stored(documents | {names.REPORT: reporter.report(report, held_out)})
-        if report.status == "complete":
-            files |= self._folder.cache_files()
-            if settings.outputs.write_eval_manifest:
-                files |= self._folder.stored(
-                    {names.EVAL_MANIFEST: reporter.manifest(report, files, self.runtime)}
-                )
-        self._folder.finish(files)
+        held_out = reporter.held_out(policy, private, seen, unseen) if private else None
+        files = self._publish(report, held_out)
         status = ENDPOINT if faults & _ENDPOINT_FAULTS else ORACLE if faults else 0
-        return Outcome(
-            reporter.stamp, len(plan.common), report, held_out, files, self._requests, self._episodes, status
-        )
+        return Outcome(reporter.stamp, len(plan.common), report, held_out, files, self.effort, status)
 
-    def _sit(
-        self,
-        reporter: Reporter,
-        clearance: Clearance,
-        tasks: Iterable[Task],
-        count: int,
-        ledger: Ledger,
-        *,
-        is_private: bool = False,
-    ) -> Summary:
-        settings, candidate = self.config.settings, clearance.candidate
-        oracle = {
-            "pack": reporter.source.manifest["pack"]["content_hash"],
-            "clock": reporter.source.manifest["oracle_clock"],
-        }
-        pack = Pack(oracle, partial(self._pack.live, is_private)) if settings.eval.is_executable else None
-        summary = Summary(candidate.alias, candidate.canonical_id, reporter.scope, settings.eval.trials)
-        label, total = candidate.alias + " (held out)" * is_private, count * settings.eval.trials
-        with Sitting(candidate, settings.scoring, settings.limits, self._caches, pack) as sitting:
-            for done, (place, transcript, is_free) in enumerate(sitting.sit(tasks, settings.eval.trials), 1):
+    def _sit(self, candidate: Candidate, tasks: Iterable[Task], count: int, *, is_private: bool) -> Summary:
+        settings, manifest = self.reporter.config.settings, self.reporter.source.manifest
+        oracle = {"pack": manifest["pack"]["content_hash"], "clock": manifest["oracle_clock"]}
+        pack = Pack(oracle, partial(self.pack.live, is_private)) if settings.eval.is_executable else None
+        trials, label = settings.eval.trials, candidate.alias + " (held out)" * is_private
+        summary = Summary(candidate.alias, candidate.canonical_id, self.reporter.scope, trials)
+        with Sitting(candidate, settings.scoring, settings.limits, self.caches, pack) as sitting:
+            for done, (place, transcript, is_free) in enumerate(sitting.sit(tasks, trials), 1):
                 summary.add(transcript, is_free)
-                ledger.add((candidate.alias, place), transcript)
-                if self.progress:
-                    self.progress(label, done, total)
-        self._requests += sitting.model_requests
-        self._episodes += sitting.oracle_episodes
+                self.ledger.add((candidate.alias, place), transcript)
+                if self.around.progress:
+                    self.around.progress(label, done, count * trials)
+        self.effort.update(model_requests=sitting.model_requests, oracle_episodes=sitting.oracle_episodes)
         return summary
 
-    def _private_tasks(self, source: Source) -> tuple[Json, list[Task]]:
-        stated, pack = self.config.settings.held_out_eval or HeldOutEval(), self._pack
-        policy, spec = checked_policy(pack.pack, stated), pack.spec(with_reserved_rows=True)
-        most = stated.max_tasks_per_template
-        return policy.summary(), private_tasks(
-            source, pack.snapshot, pack.pack, spec, most, self.store.objects
+    def _publish(self, report: Report, held_out: Json | None) -> dict[str, File]:
+        """Only a complete run gets a manifest."""
+        reporter, folder, settings = self.reporter, self.folder, self.reporter.config.settings
+        folder.documents[names.REPORT] = reporter.report(report, held_out)
+        files = folder.stored(folder.documents)
+        files |= self.ledger.files({each.alias: each.canonical_id for each in settings.candidates})
+        if report.status == "complete":
+            files |= folder.cache_files()
+            if settings.outputs.write_eval_manifest:
+                manifest = reporter.manifest(report, files, self.around.runtime)
+                files |= folder.stored({names.EVAL_MANIFEST: manifest})
+        folder.finish(files)
+        return files
+
+    def _private_tasks(self) -> tuple[Json, list[Task]]:
+        stated, objects = (
+            self.reporter.config.settings.held_out_eval or HeldOutEval(),
+            self.around.working.objects,
         )
+        policy = checked_policy(self.pack.pack, stated).summary()
+        return policy, private_tasks(self.reporter.source, self.pack, stated.max_tasks_per_template, objects)
 
-    def _recheck(self, source: Source) -> None:
-        with self._recording(names.SOURCE_FAILURE, source):
-            source.recheck()
-
-    @contextmanager
-    def _recording(
-        self, name: str, source: Source | None = None, earlier: dict[str, bytes] | None = None
-    ) -> Iterator[None]:
-        """Leave a refusal in its failure file, beside the reports of the steps that were passed."""
-        try:
-            yield
-        except Error as error:
-            self._folder.fail(
-                name, failure_report(self.config, self._started_at, source, error), earlier or {}
-            )
-            raise Error(*error.problems, status=max(error.status, SOURCE)) from None
+    def _recheck_source(self) -> None:
+        with self.folder.recording(names.SOURCE_FAILURE, self.reporter.source):
+            self.reporter.source.recheck()

@@ -1,7 +1,9 @@
 """An evaluation's directory. A finished result in it stands until another is whole and may replace it."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 from shutil import copyfile
 from typing import Self
 
@@ -12,7 +14,8 @@ from rules.evaluate import names
 from rules.evaluate.caches import Caches, open_caches
 from rules.evaluate.config import EvalConfig
 from rules.evaluate.refusals import CONFLICT, SOURCE
-from rules.evaluate.reports import Stamp
+from rules.evaluate.reports import Stamp, failure_report
+from rules.evaluate.source import Source
 from rules.evaluate.verification import is_as_listed, read_json
 from store.disk import write_whole
 from store.errors import Error
@@ -24,6 +27,8 @@ from store.views import View, sole_writer
 class Folder(ExitStack):
     def __init__(self, config: EvalConfig, store: Store, *, rescore: bool) -> None:
         super().__init__()
+        self.documents: dict[str, bytes] = {}  # The JSON files so far.
+        self._began = datetime.now(UTC)
         self._config = config
         self._root = config.output_dir
         self._store = store
@@ -51,25 +56,36 @@ class Folder(ExitStack):
         with open_caches(self._config, self._store) as caches:
             yield caches
 
-    def stamp(self) -> Stamp | None:
-        """That of the finished evaluation here, if this run replays it. Refuses to run over it otherwise."""
-        if not self._is_finished or self._config.envelope.dry_run:
-            return None
-        is_same = self._report.get("eval_config_hash") == self._config.hash
-        if not (self._rescore or is_same):
-            raise self._conflict("of another config or benchmark")
-        if not (self._rescore or all(candidate.pin for candidate in self._config.settings.candidates)):
-            raise self._conflict("of a model whose weights are not pinned, and may have changed since")
-        return msgspec.convert(self._report, Stamp) if is_same else None
+    def stamp(self) -> Stamp:
+        """A replay keeps that of the finished evaluation here. Any other run over one needs `rescore`."""
+        if self._is_finished and not self._config.envelope.dry_run:
+            is_same = self._report.get("eval_config_hash") == self._config.hash
+            if not (self._rescore or is_same):
+                raise self._conflict("of another config or benchmark")
+            if not (self._rescore or all(candidate.pin for candidate in self._config.settings.candidates)):
+                raise self._conflict("of a model whose weights are not pinned, and may have changed since")
+            if is_same:
+                return msgspec.convert(self._report, Stamp)
+        run_id = f"eval-{self._began:%Y%m%dT%H%M%S%fZ}-{uuid.uuid4().hex}"
+        return Stamp(run_id, self._began.isoformat(timespec="microseconds"))
 
-    def begin(self, documents: dict[str, bytes]) -> None:
+    def begin(self) -> None:
         if not self._is_finished:
-            self._view.show(self.stored(documents))
+            self._view.show(self.stored(self.documents))
 
-    def fail(self, name: str, failure: bytes, earlier: dict[str, bytes]) -> None:
-        if self._is_finished:
-            write_whole(self._root / name, failure)
-        self.begin(earlier | {name: failure})
+    @contextmanager
+    def recording(self, name: str, source: Source | None = None) -> Iterator[None]:
+        """Leave a refusal in its failure file. A source that fails takes every report with it."""
+        try:
+            yield
+        except Error as error:
+            if name == names.SOURCE_FAILURE:
+                self.documents.clear()
+            self.documents[name] = failure_report(self._config, datetime.now(UTC).isoformat(), source, error)
+            if self._is_finished:
+                write_whole(self._root / name, self.documents[name])
+            self.begin()
+            raise Error(*error.problems, status=max(error.status, SOURCE)) from None
 
     def finish(self, files: dict[str, File]) -> None:
         if (

@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 import msgspec
 
 from rules.canonical import Json, canonical
+from rules.evaluate.packs import SourcePack
 from rules.evaluate.refusals import SOURCE
 from rules.evaluate.settings import HeldOutEval
 from rules.evaluate.source import Source
@@ -25,11 +26,9 @@ from rules.generate.sources import Candidates, candidates
 from rules.generate.wording import SurfaceSettings
 from rules.oracle.episodes import episodes
 from rules.oracle.interface import Fault
-from rules.oracle.spec import OracleSpec
 from rules.pack.formats import Template
 from rules.pack.held_out import HeldOut
 from rules.pack.loading import Pack
-from rules.pack.snapshot import Snapshot
 from rules.pack.tools import model_facing
 from rules.publish.rows import messages
 from store.errors import Error, Problem, refuse
@@ -62,11 +61,10 @@ def checked_policy(pack: Pack, stated: HeldOutEval) -> HeldOut:
     return policy
 
 
-def private_tasks(
-    source: Source, snapshot: Snapshot, pack: Pack, spec: OracleSpec, most: int, objects: Objects
-) -> list[Task]:
+def private_tasks(source: Source, found: SourcePack, most: int, objects: Objects) -> list[Task]:
     """Up to `most` of each template. They pass the checks that a published row passes."""
-    prepared = prepare(snapshot, SurfaceSettings(source.language, is_smoke_run=True), objects)
+    pack, spec = found.pack, found.spec(with_reserved_rows=True)
+    prepared = prepare(found.snapshot, SurfaceSettings(source.language, is_smoke_run=True), objects)
     assert prepared.voice
     checker, tasks = TraceChecker(pack.tools, pack.manifest.confirmation.parameter), []
     with Resources() as resources, episodes(work := Work(objects, resources), spec) as oracle:

@@ -14,8 +14,10 @@ from rules.evaluate.consistency import deviations
 from rules.evaluate.contamination import Plan, exposure_summary
 from rules.evaluate.episodes import STOPS
 from rules.evaluate.held_out import generalization
+from rules.evaluate.refusals import CONTAMINATION
 from rules.evaluate.source import Source, source_summary
 from rules.evaluate.summary import Aggregate, Comparison, Summary
+from rules.evaluate.tasks import Task
 from store.errors import Error
 from store.objects import File
 
@@ -116,7 +118,8 @@ class Reporter:
             fields |= held_out | {"candidates": [seen | gap for seen, gap in pairs]}
         return _file(self.config, fields, _VERSION)
 
-    def held_out(self, policy: Json, private_ids: list[str], pairs: list[tuple[Summary, Summary]]) -> Json:
+    def held_out(self, policy: Json, private: list[Task], seen: list[Summary], unseen: list[Summary]) -> Json:
+        private_ids = [task.labels.task_id for task in private]
         return {
             "mode": "held_out_eval",
             "policy": policy,
@@ -124,7 +127,7 @@ class Reporter:
             "private_slice": {"task_count": len(private_ids), "task_ids_hash": value_hash(private_ids)},
             "privacy": {"aggregates_only": True, "private_tasks_persisted": False, "caches": False},
             "verified_source": source_summary(self.source),
-            "candidates": [generalization(*pair) for pair in pairs],
+            "candidates": list(map(generalization, seen, unseen)),
         }
 
     def manifest(self, report: Report, files: dict[str, File], runtime: Json) -> bytes:
@@ -180,12 +183,16 @@ def source_report(config: EvalConfig, stamp: Stamp, source: Source) -> bytes:
 
 
 def failure_report(config: EvalConfig, diagnosed_at: str, source: Source | None, error: Error) -> bytes:
+    is_gate = error.status == CONTAMINATION
+    expected = (
+        "candidates that saw none of their tasks" if is_gate else "the files and pack that were published"
+    )
     problems = [
         {
             "code": each.code,
             "subject": each.where,
             "problem": each.cause,
-            "expected": None,
+            "expected": expected,
             "recovery": each.mend,
         }
         for each in error.problems

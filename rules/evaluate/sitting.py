@@ -92,9 +92,9 @@ class Sitting(ExitStack):
             return msgspec.convert(recorded["episode"], Episode, str_keys=True)
         episode = self._drive(task, trial, pack.start())
         # A busy machine can make the oracle miss a deadline. The replies so far are recorded, so try again.
-        if episode.status == "oracle_timeout" or any(call.execution == "timeout" for call in episode.calls):
+        if _timed_out(episode):
             episode = self._drive(task, trial, pack.start())
-        if self._episodes is not None and not episode.is_unscored:
+        if self._episodes is not None and not (episode.is_unscored or _timed_out(episode)):
             request = {
                 "trace_key": key,
                 "model": self._candidate.canonical_id,
@@ -125,6 +125,10 @@ def score_rows(
     """Drive and score rows in trace mode, with no publication, store or cache. See `task_of` for a row."""
     with Sitting(candidate, scoring, limits, Caches(), None) as sitting:
         yield from (transcript for _, transcript, _ in sitting.sit(map(task_of, rows)))
+
+
+def _timed_out(episode: Episode) -> bool:
+    return episode.status == "oracle_timeout" or any(call.execution == "timeout" for call in episode.calls)
 
 
 def _as_completed(jobs: Iterator[Callable[[], T]], workers: int) -> Iterator[T]:

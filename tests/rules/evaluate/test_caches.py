@@ -1,0 +1,102 @@
+"""A request that was answered is not sent again, and a reply is never used for the wrong request."""
+
+import json
+import shutil
+
+import pytest
+
+import bfcl
+from rules.canonical import canonical, value_hash
+from store.local import open_store
+from tests.support.players import saying
+
+PINNED = {"revision": "a" * 40}
+CACHES = ("candidate_io_cache.jsonl", "tool_trace_cache.jsonl")
+
+
+def contents(exam):
+    return {name: (exam.out / name).read_bytes() for name in exam.files()}
+
+
+def test_a_rerun_of_pinned_weights_sends_nothing_and_changes_nothing(own_exam):
+    first, before = own_exam.run(**PINNED), contents(own_exam)
+    second = own_exam.again(concurrency=1, **PINNED)
+    assert (second.eval_run_id, second.model_requests, second.oracle_episodes) == (first.eval_run_id, 0, 0)
+    assert contents(own_exam) == before
+
+
+def test_only_the_same_pinned_weights_share_replies_across_directories(own_exam):
+    exam, sent = own_exam, own_exam.run(mode="trace", **PINNED).model_requests
+    assert exam.run(protocol="strict", **PINNED).model_requests == 0
+    assert exam.run(mode="trace", trials=2, **PINNED).model_requests == sent
+    assert {request["seed"] for request in exam.server.requests} == {1}
+    for other in ({"revision": "b" * 40}, PINNED | {"inference": {"temperature": 1}}, {}, {}):
+        assert exam.run(mode="trace", **other).model_requests == sent
+
+
+def test_a_rebuild_costs_only_the_rows_that_changed(own_exam):
+    exam, rows = own_exam, own_exam.project.rows()
+    sent = exam.run(**PINNED).model_requests
+    exam.project.edit("task_templates.yaml", "Do you have", "Have you got")
+    exam.project.build()
+    changed = [row for row in exam.project.rows() if row not in rows]
+    assert 0 < exam.play().run(**PINNED).model_requests == 2 * len(changed) < sent / 5
+
+
+def test_a_finished_directory_is_replaced_only_by_rescore(exam):
+    exam.run(limit=4)
+    before = contents(exam)
+    assert exam.refusal(again=True, limit=4) == (7, "eval_artifact_invalid")
+    assert exam.refusal(again=True, limit=4, protocol="strict") == (7, "eval_artifact_invalid")
+    assert contents(exam) == before
+    assert exam.again(limit=4, protocol="strict", rescore=True).model_requests == 0
+    assert (exam.json()["protocol"], bfcl.verify(exam.out).rows) == ("strict", 4)
+
+
+def test_both_caches_replay_with_no_network_key_or_oracle(exam, monkeypatch, tmp_path):
+    monkeypatch.setenv("TEST_KEY", "secret")
+    first, recorded = exam.run(api_key_env="TEST_KEY"), exam.out
+    monkeypatch.delenv("TEST_KEY")
+    exam.store, exam.out = tmp_path / "empty store", tmp_path / "elsewhere"
+    exam.out.mkdir()
+    for name in CACHES:
+        shutil.copy(recorded / name, exam.out)
+    second = exam.again(api_key_env="TEST_KEY")
+    assert (second.candidates, exam.server.requests, second.oracle_episodes) == (first.candidates, [], 0)
+
+
+@pytest.mark.parametrize(("name", "code"), [(CACHES[0], "candidate"), (CACHES[1], "tool_trace")])
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_a_tampered_cache_is_refused_with_the_failure_file(exam, name, code, is_finished):
+    exam.server.script = lambda request: saying("No idea.")
+    exam.run(limit=2)
+    records = [json.loads(line.replace("No idea.", "Yes")) for line in (exam.out / name).open()]
+    if is_finished:  # Even with each line's hash made again, the manifest tells.
+        for record in records:
+            del record["record_hash"]
+            record["record_hash"] = value_hash(record)
+    else:
+        (exam.out / "eval_manifest.json").unlink()
+    (exam.out / name).write_text("".join(canonical(record) + "\n" for record in records))
+    assert exam.refusal(again=True, limit=2, rescore=True) == (3, f"eval_{code}_cache_invalid")
+    assert exam.json("source_verification_failure.json")["error"]["code"] == f"eval_{code}_cache_invalid"
+
+
+def test_caches_that_are_off_leave_nothing(own_exam):
+    flags = ("cache_candidate_responses", "cache_tool_results", "write_task_results", "write_eval_manifest")
+    off = {f"outputs.{flag}": False for flag in flags}
+    sent = own_exam.run(overrides=off, limit=2, **PINNED).model_requests
+    reports = {"source_verification_report.json", "contamination_report.json", "eval_report.json"}
+    assert own_exam.files() == reports | {"resolved_eval_config.json"}
+    assert own_exam.run(limit=2, **PINNED).model_requests == sent
+
+
+def test_a_finished_evaluation_is_a_run_in_the_store(own_exam):
+    result = own_exam.run(limit=2)
+    bfcl.cache_gc(store=own_exam.store)
+    with open_store(own_exam.store) as store:
+        run = store.runs.get(result.eval_run_id)
+        files = {
+            name: store.objects.get(file.content) for name, file in store.objects.get(run.files).files.items()
+        }
+    assert (run.kind, files) == ("evaluation", contents(own_exam))
