@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from bfcl.api.workspace import StrPath, user_errors
 from rules.evaluate.names import EVAL_MANIFEST
-from rules.evaluate.verification import verify_evaluation
 from rules.publish.names import MANIFEST
 from rules.publish.verification import verify_publication
 from store.errors import FAILURE, Error
@@ -36,6 +35,8 @@ def _publication(folder: Path) -> Verified:
 
 
 def _evaluation(folder: Path) -> Verified:
+    from rules.evaluate.verification import verify_evaluation  # A publication needs none of its imports.
+
     manifest = verify_evaluation(folder)
     return Verified("evaluation", manifest["eval_run_id"], manifest["comparison_set"]["task_count"])
 
