@@ -128,6 +128,10 @@ def _attempt(
     workspace: Workspace, stage: str, skip_until: str | None, push: bool, result: BuildResult
 ) -> None:
     request, publisher = workspace.request(stage), Publisher(workspace)
+    if "endpoint" in request.pack.roles:
+        from rules.oracle.transports import confirm_endpoint
+
+        confirm_endpoint(request.pack, workspace.engine.store.objects)
     if skip_until:
         _check_resumable(workspace, request, stage_named(skip_until, workspace.config, "skip_until"))
     try:

@@ -10,8 +10,6 @@ def refuse_unsupported(config: Config, layout: Layout) -> None:
     asked = {
         "lineage.roles": any(role and role.enabled for role in settings.lineage.roles.values()),
         "reference_benchmark": settings.reference_benchmark is not None,
-        #
-        "oracle_pack": "endpoint" in layout.roles,
     }
     cause, mend = "asks for something that this version cannot do", "Turn it off."
     refuse(config.problem(key, cause, mend) for key, is_asked in asked.items() if is_asked)

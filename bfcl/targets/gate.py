@@ -13,6 +13,7 @@ from rules.canonical import canonical, sha256
 from rules.gate import assertions_importable, backend_schema_alignment
 from rules.gate import representative_generation_contract as representative
 from rules.gate.backend_schema_alignment import CheckToolDefinitions, DescribeOracle
+from rules.gate.endpoint_conformance import CheckAttestation
 from rules.gate.probing import ProbeCases
 from rules.gate.report import Failure, Findings, failure, gate_report, problems
 from rules.gate.timeout_wiring import HangOnPurpose
@@ -47,6 +48,8 @@ def prepare(build: Build) -> None:
         )
         findings[representative.NAME] = _representatives(build, findings)
         findings |= scheduler.result(probes)
+    if pack.code.endpoint:
+        findings["endpoint_conformance"] = scheduler.run(STAGE, CheckAttestation(oracle(build)))
     findings["timeout_wiring"] = scheduler.result(hang)
     _conclude(build, findings, len(description.assertions or ()))
     if build.settings.balances:
@@ -152,7 +155,7 @@ def _conclude(build: Build, findings: Findings, n_assertions: int) -> None:
         "pack_version": pack.pack_version,
         "pack_fingerprint": fingerprint(build.objects.get(build.request.pack.files)),
         "validation_config_fingerprint": sha256(canonical(msgspec.to_builtins(validated))),
-        "endpoint_metadata": None,
+        "endpoint_metadata": pack.endpoint_metadata,
     }
     build.emit(STAGE, {stage_file("oracle_validation_report.json"): build.report(report)})
     if not report["gold_eligible"]:

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -11,9 +11,9 @@ from rules.evaluate.config import EvalConfig
 from rules.evaluate.live import LivePack
 from rules.evaluate.refusals import ORACLE, SOURCE
 from rules.evaluate.source import Source
-from rules.oracle.forking import ForkServer
 from rules.oracle.interface import Describe, Description, Fault, ask
 from rules.oracle.spec import Limits, OracleSpec
+from rules.oracle.transports import confirm_endpoint, open_oracle
 from rules.pack.capabilities import capability_of, declared_capabilities
 from rules.pack.loading import Pack, load_pack
 from rules.pack.normalized import oracle_code
@@ -65,7 +65,8 @@ class SourcePack(ExitStack):
             return self._live[with_reserved_rows]
 
     def _start(self, spec: OracleSpec) -> LivePack:
-        oracle = self.enter_context(closing(ForkServer(spec, self._objects)))
+        confirm_endpoint(self.snapshot, self._objects)
+        oracle, _ = self.enter_context(open_oracle(spec, self._objects))
         if self._config.envelope.probe_oracle:
             try:
                 with oracle.session() as session:

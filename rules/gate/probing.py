@@ -26,6 +26,7 @@ class ProbeCases(Rule[Findings], frozen=True):
             declared_validation_cases,
             determinism_check,
             error_shape,
+            mcp_episode_isolation,
             mutation_declaration,
         )
 
@@ -35,6 +36,7 @@ class ProbeCases(Rule[Findings], frozen=True):
             mutation_declaration,
             determinism_check,
             error_shape,
+            *([mcp_episode_isolation] if self.oracle.code.endpoint else []),
         )
         with episodes(work, self.oracle) as oracle:
             probes = cases.Probes(

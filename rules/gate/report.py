@@ -21,7 +21,10 @@ CHECK_IDS: dict[str, int | str] = {
     "error_shape": "D2",
     "timeout_wiring": "T1",
     "gold_isolation": "I1",
+    "mcp_episode_isolation": "MP6",
+    "endpoint_conformance": "A1",
 }
+_FOR_ENDPOINTS = ("mcp_episode_isolation", "endpoint_conformance")
 
 
 class Failure(Struct, frozen=True):
@@ -42,7 +45,8 @@ def problems(findings: Findings) -> Iterator[Problem]:
 
 
 def gate_report(findings: Findings, stats: Json) -> Json:
-    checks = [_check(name, findings.get(name)) for name in CHECK_IDS]
+    names = [name for name in CHECK_IDS if name not in _FOR_ENDPOINTS or stats["oracle_kind"] == "endpoint"]
+    checks = [_check(name, findings.get(name)) for name in names]
     is_gold = all(check["status"] == "pass" for check in checks) and bool(
         stats["n_templates"] and stats["n_assertions"]
     )

@@ -51,6 +51,7 @@ class Prepared(Struct, frozen=True):
     cases: Ref[list[Case]]
     confirmation: Confirmation
     code: Code
+    endpoint_metadata: Json | None  # As pinned, which every build confirms.
     held_out: Ref[HeldOut] | None
     assertions: dict[str, list[str]]  # By template.
     findings: Findings
@@ -98,6 +99,7 @@ def prepare(snapshot: Snapshot, settings: SurfaceSettings, objects: Objects) -> 
         cases=objects.put(pack.cases),
         confirmation=pack.manifest.confirmation,
         code=oracle_code(pack, snapshot, objects, with_reserved_rows=False),
+        endpoint_metadata=pack.endpoint.identity if pack.endpoint else None,
         held_out=objects.put(pack.held_out) if pack.held_out else None,
         assertions={template.template_id: template.success_assertions for template in pack.templates},
         findings=findings,

@@ -1,14 +1,15 @@
 """Episodes as rules run them: counted, retried after a mishap, and repeated to prove them deterministic."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TypeVar
 
 from rules.oracle import outside
 from rules.oracle.forking import ForkServer
-from rules.oracle.interface import Fault, Operation, Session
+from rules.oracle.interface import Fault, Operation, Oracle, Session
 from rules.oracle.spec import OracleSpec
+from rules.oracle.transports import open_oracle
 from store.objects import Objects
 from store.rule import Work
 
@@ -27,15 +28,15 @@ class Servers(ExitStack):
         self.observed: dict[str, str] = {"python": outside.observe("python")}
         self.unsettled: set[str] = set()
         self.trusts_warm = True
-        self._spec = spec
+        self.spec = spec
         self._objects = objects
 
     @cached_property
-    def first(self) -> ForkServer:
+    def first(self) -> Oracle:
         return self._server(hash_seed=1)
 
     @cached_property
-    def second(self) -> ForkServer:
+    def second(self) -> Oracle:
         return self._server(hash_seed=2)
 
     @cached_property
@@ -52,10 +53,11 @@ class Servers(ExitStack):
                     self.unsettled.add(str(path))
             server.seen.clear()
 
-    def _server(self, *, hash_seed: int, watched: bool = True) -> ForkServer:
-        server = ForkServer(self._spec, self._objects, hash_seed=hash_seed, watched=watched)
-        self.started.append(self.enter_context(closing(server)))
-        return server
+    def _server(self, *, hash_seed: int, watched: bool = True) -> Oracle:
+        opening = open_oracle(self.spec, self._objects, hash_seed=hash_seed, watched=watched)
+        oracle, server = self.enter_context(opening)
+        self.started.append(server)
+        return oracle
 
 
 class Episodes:
@@ -91,7 +93,7 @@ class Episodes:
             self._servers.trusts_warm = False
         return first, second
 
-    def _play(self, server: ForkServer, subject: str, script: Callable[[Session], T]) -> T | Fault:
+    def _play(self, server: Oracle, subject: str, script: Callable[[Session], T]) -> T | Fault:
         for is_retry in (False, True):
             self._work.counts[EPISODES] += 1
             try:
@@ -99,7 +101,8 @@ class Episodes:
                     return script(session)
             except Fault as raised:
                 fault = raised
-            if not fault.is_mishap:
+            # Whatever status a remote oracle gives, its fault may pass.
+            if not (fault.is_mishap or self._servers.spec.code.endpoint):
                 break
             if is_retry:
                 self._work.mishaps.append(f"{subject}: {fault.detail}")

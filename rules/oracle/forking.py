@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from rules.oracle import outside, server
-from rules.oracle.interface import Assert, Call, Fault, Operation, Reset, Session
+from rules.oracle.interface import Fault, Operation, Reset, Session, doing
 from rules.oracle.spec import Limits, OracleSpec
 from store.disk import files_below
 from store.errors import Error
@@ -210,7 +210,7 @@ class _Channel:
             try:
                 line = self._line(deadline)
             except TimeoutError:
-                raise Fault("timeout", f"{_doing(during)} ran past its time limit") from None
+                raise Fault("timeout", f"{doing(during)} ran past its time limit") from None
             except (EOFError, ConnectionError):
                 raise _ended(-signal.SIGKILL, during) from None
             tag, payload = line[:1], line[1:]
@@ -220,7 +220,7 @@ class _Channel:
                 self._seen.add(json.loads(payload))
             elif tag == b"!":
                 kind, detail, traceback = json.loads(payload)
-                raise Fault(kind, f"{_doing(during)}: {detail}", traceback)
+                raise Fault(kind, f"{doing(during)}: {detail}", traceback)
             elif tag == b"$":
                 raise _ended(os.waitstatus_to_exitcode(int(payload)), during)
 
@@ -239,16 +239,8 @@ class _Channel:
         return line
 
 
-def _doing(during: Operation | str) -> str:
-    if isinstance(during, Call | Assert):
-        return during.name
-    return (
-        during if isinstance(during, str) else type(during).__name__.lower().replace("statedigest", "state")
-    )
-
-
 def _ended(code: int, during: Operation | str) -> Fault:
     if code in (-signal.SIGKILL, -signal.SIGTERM):
-        return Fault("killed", f"{_doing(during)}: the process was killed")
+        return Fault("killed", f"{doing(during)}: the process was killed")
     how = f"crashed with signal {-code}" if code < 0 else f"exited with status {code}"
-    return Fault("exited", f"{_doing(during)}: the process {how}")
+    return Fault("exited", f"{doing(during)}: the process {how}")

@@ -23,6 +23,17 @@ class Reset(Operation, frozen=True):
 
     task_id: str
     seed: int
+    given: Json | None = None  # A client's own `clock`, `timeout_s` and `fixtures`, in place of the pack's.
+
+
+class Adopt(Operation, frozen=True):
+    """Take over an episode that ran elsewhere, so that assertions can judge it here."""
+
+    task_id: str
+    seed: int
+    turn_index: int = 0
+    trace: list[Json] = []
+    state: Any = None
 
 
 class Call(Operation, frozen=True):
@@ -100,6 +111,15 @@ class Session(Protocol):
 class Oracle(Protocol):
     def session(self) -> AbstractContextManager[Session]:
         """A session that shares no state with any other. Threads may hold one each."""
+
+
+def doing(operation: Operation | str) -> str:
+    """What to call an operation in a message."""
+    if isinstance(operation, Call | Assert):
+        return operation.name
+    return (
+        operation if isinstance(operation, str) else type(operation).__name__.lower().removesuffix("digest")
+    )
 
 
 def ask(session: Session, operation: Operation, kind: Any = Any) -> Any:

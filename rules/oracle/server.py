@@ -265,14 +265,22 @@ class Episode:
                 described["backend_error"] = pack.explain(error)[0]
         return encoded(described)
 
-    def do_reset(self, task_id: str, seed: int) -> bytes:
-        pack = self._pack
-        fixtures = pack.fixtures if self._is_fresh else pack.fresh_fixtures()
-        self._is_fresh, self._trace, self._state = False, [], _UNREAD
-        self._context = RunContext(pack.clock, seed, pack.timeout_s, task_id, 0)
-        if pack.random_state:
-            random.setstate(pack.random_state)
+    def do_reset(self, task_id: str, seed: int, given: dict[str, Any] | None = None) -> bytes:
+        self._begin(task_id, seed)
+        if given:
+            clock, fixtures = datetime.fromisoformat(given["clock"]), given["fixtures"]
+            self._context = self._context._replace(clock=clock, timeout_s=given["timeout_s"])
+        else:
+            fixtures = self._pack.fixtures if self._is_fresh else self._pack.fresh_fixtures()
+        self._is_fresh = False
         self._backend.reset(ctx=self._context, fixtures=fixtures)
+        return b"null"
+
+    def do_adopt(
+        self, task_id: str, seed: int, turn_index: int = 0, trace: Any = (), state: Any = None
+    ) -> bytes:
+        self._begin(task_id, seed, turn_index)
+        self._trace, self._state, self._state_copy = list(trace), state, None
         return b"null"
 
     def do_call(self, name: str, arguments: dict[str, Any], turn_index: int = 0) -> bytes:
@@ -311,6 +319,12 @@ class Episode:
             close()
         return b"null"
 
+    def _begin(self, task_id: str, seed: int, turn_index: int = 0) -> None:
+        pack, self._trace, self._state = self._pack, [], _UNREAD
+        self._context = RunContext(pack.clock, seed, pack.timeout_s, task_id, turn_index)
+        if pack.random_state:
+            random.setstate(pack.random_state)
+
     def _read_state(self) -> Any:
         self._state, self._state_copy = unaudited(self._backend.get_state), None
         return self._state
@@ -321,7 +335,7 @@ class Episode:
         if is_last:
             self._state = _UNREAD
             return state
-        self._state_copy = self._state_copy or copier(state, self._backend.get_state)
+        self._state_copy = self._state_copy or copier(state, lambda: self._backend.get_state())
         return self._state_copy()
 
 

@@ -14,6 +14,14 @@ class Code(msgspec.Struct, frozen=True):
     backend: str | None
     assertions: str | None = None
     fixtures: str | None = None
+    endpoint: str | None = None
+    ca_bundle: str | None = None
+
+    @classmethod
+    def of(cls, files: Ref[Tree], roles: dict[str, str]) -> "Code":
+        return cls(
+            files, *map(roles.get, ("backend", "assertions", "fixtures", "endpoint", "endpoint_ca_bundle"))
+        )
 
 
 class Limits(msgspec.Struct, frozen=True):

@@ -10,6 +10,7 @@ from rules.canonical import Json
 from rules.documents.nodes import Node, parse_yaml
 from rules.documents.text import decode_text, parse_json
 from rules.documents.typed import read, read_leniently
+from rules.pack.endpoint import Endpoint, read_endpoint
 from rules.pack.formats import Case, Manifest, Template
 from rules.pack.held_out import HeldOut, read_held_out
 from rules.pack.snapshot import Snapshot
@@ -28,6 +29,7 @@ class Pack:
     cases: list[Case]
     held_out: HeldOut | None
     system_prompt: str | None
+    endpoint: Endpoint | None
     nodes: dict[str, Node]  # The YAML files by role, for their lines and their other keys.
 
     def is_reserved(self, template: Template) -> bool:
@@ -56,6 +58,7 @@ def load_pack(snapshot: Snapshot, objects: Objects) -> Pack:
     templates = load_yaml("templates", lambda node: _templates(node, list(tools))) or []
     cases = load_yaml("validation_cases", _cases) or []
     prompt = load("system_prompt", decode_text)
+    endpoint = load("endpoint", read_endpoint)
     held_out = None
     if manifest and not problems:
         ids = [template.template_id for template in templates]
@@ -63,7 +66,7 @@ def load_pack(snapshot: Snapshot, objects: Objects) -> Pack:
     refuse(problems)
     assert manifest
     prompt = (manifest.system_prompt or "").strip() or (prompt or "").strip() or None
-    return Pack(manifest, tools, fixtures, templates, cases, held_out, prompt, nodes)
+    return Pack(manifest, tools, fixtures, templates, cases, held_out, prompt, endpoint, nodes)
 
 
 def read_tools(entries: Any, entry: str) -> dict[str, Json]:

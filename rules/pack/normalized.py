@@ -48,7 +48,7 @@ def oracle_code(pack: Pack, snapshot: Snapshot, objects: Objects, *, with_reserv
         )
         original, rewritten = files[roles["fixtures"]], objects.put_file(msgspec.json.encode(visible))
         files = {name: rewritten if file == original else file for name, file in files.items()}
-    return Code(objects.put_tree(files), roles.get("backend"), roles["assertions"], roles.get("fixtures"))
+    return Code.of(objects.put_tree(files), roles)
 
 
 def places(pack: Pack, snapshot: Snapshot) -> dict[str, str]:

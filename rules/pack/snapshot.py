@@ -95,6 +95,8 @@ def locate_pack(manifest_path: Path, overrides: dict[str, Path], allowed_roots: 
     if manifest is None:
         raise Error(*mistakes)
     roles = {"manifest": manifest_path} | _roles(root, manifest, overrides)
+    if "endpoint" in roles and roles["endpoint"].is_file():
+        roles |= _ca_bundle(roles["endpoint"])
     if problems := list(_unusable(roles, allowed_roots)):
         raise Error(*mistakes, *problems)
     entries = {f"tree/{name}": root / name for name in _walk(root)}
@@ -124,6 +126,13 @@ def _roles(root: Path, manifest: Manifest, overrides: dict[str, Path]) -> dict[s
         {role: path for role, path in defaults.items() if role != "fixtures"} | present | declared | overrides
     )
     return {role: path for role, path in roles.items() if role == oracle or role not in _ORACLES}
+
+
+def _ca_bundle(endpoint_config: Path) -> dict[str, Path]:
+    from rules.pack.endpoint import read_endpoint
+
+    written = read_endpoint(read_file(endpoint_config), _shown(endpoint_config)).tls.ca_bundle_path
+    return {"endpoint_ca_bundle": (endpoint_config.parent / written).resolve()} if written else {}
 
 
 def _unusable(roles: dict[str, Path], allowed_roots: list[Path]) -> Iterator[Problem]:

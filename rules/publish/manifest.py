@@ -42,7 +42,7 @@ def describe_inputs(recipe: Recipe, prepared: Prepared, pack: Tree) -> Json:
             "content_hash": f"sha256:{fingerprint(pack)}",
             "files": {name: f"sha256:{sha256}" for name, sha256 in fingerprinted(pack).items()},
         },
-        "oracle": {"kind": prepared.stats["oracle_kind"], "endpoint_metadata": None},
+        "oracle": {"kind": prepared.stats["oracle_kind"], "endpoint_metadata": prepared.endpoint_metadata},
         "reference_benchmark": msgspec.to_builtins(settings.reference_benchmark),
         "prompt_bundle_hash": content_hash(prepared.voice.system_prompt),
         "seeds": {"global": settings.seed, "derivation": _SEED_DERIVATION},

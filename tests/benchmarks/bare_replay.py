@@ -18,7 +18,7 @@ def serve(pack, tasks):
     import backend
 
     clock = datetime.fromisoformat("2027-03-01T09:00:00+01:00")
-    with open(f"{pack}/fixtures.json", "rb") as file:  # noqa: PTH123  Imports slow every fork.
+    with open(f"{pack}/fixtures.json", "rb") as file:  # noqa: PTH123
         fixtures = json.load(file)
     for task_id, seed, calls in map(json.loads, tasks):
         for _ in ("first", "second"):
@@ -54,7 +54,7 @@ def measure(pack, table):
     servers = [
         subprocess.Popen([sys.executable, "-B", "-P", __file__, pack], stdin=share) for share in shares
     ]
-    assert not any([server.wait() for server in servers])  # noqa: C419  All must be waited for.
+    assert {server.wait() for server in servers} == {0}
     return time.perf_counter() - began
 
 

@@ -3,7 +3,7 @@
 import json
 import textwrap
 
-from rules.generate.pool import Axis, build_pool
+from rules.canonical import canonical, sha256
 from tests.support.project import Project
 
 BACKEND = """\
@@ -68,7 +68,12 @@ def tiny(folder, *, top="", body="", words=("calm", "odd"), files=None):
 def template(name, words):
     """With the first word where a budget of one picks it."""
     words = list(words)
-    (index,) = build_pool([Axis(words)], 1, name, 0).binding(0)
+    material = {
+        "seed": {"template_id": name, "seed": 0, "position": 0},
+        "kind": "candidates",
+        "combination": 0,
+    }
+    index = int(sha256(canonical(material))[:16], 16) % len(words)
     words[0], words[index] = words[index], words[0]
     return TEMPLATES.format(name=name, words=words)
 
