@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from bfcl.api.runs import log as log
     from bfcl.api.runs import restore as restore
     from bfcl.api.schema import schema as schema
+    from bfcl.api.score_bundle import score_bundle as score_bundle
     from bfcl.api.serve import serve as serve
     from bfcl.api.sharing import cache_pull as cache_pull
     from bfcl.api.sharing import cache_push as cache_push
@@ -59,6 +60,7 @@ else:
         "restore": "bfcl.api.runs",
         "schema": "bfcl.api.schema",
         "serve": "bfcl.api.serve",
+        "score_bundle": "bfcl.api.score_bundle",
         "verify": "bfcl.api.verify",
         "watch": "bfcl.api.watch",
         "write_schemas": "bfcl.api.init",

@@ -3,32 +3,41 @@
 from collections.abc import Callable
 from math import ceil
 
+import msgspec
+
 from bfcl.targets.context import Build
+from bfcl.targets.pack import oracle, prepared
 from rules.canonical import Json
+from rules.pack.snapshot import fingerprint
+from rules.publish.exports.berkeley_oracle import LeaveOut, ShipOracle
+from rules.publish.exports.bfcl_eval import LEFT_OUT, BfclEval
 from rules.publish.exports.bfcl_json import BfclJson
 from rules.publish.exports.folders import FOLDER, REPORT, Written
+from rules.publish.exports.huggingface import HuggingFace, Provenance
+from rules.publish.exports.nemo_evaluator_adapter import NemoEvaluatorAdapter
 from rules.publish.exports.nemo_evaluator_bundle import NemoEvaluatorBundle
 from rules.publish.exports.projection import FAULT_MEND, Census, Project, Projection
 from rules.publish.exports.read_back import ReadBackExport, report
+from rules.publish.exports.reserved import RefuseReservedRows, Reserved
 from rules.publish.exports.rows import VERSION
 from rules.tables import ROWS_PER_GROUP
-from store.errors import FAILURE, Problem, refuse
+from store.errors import FAILURE, Error, Problem, refuse
 from store.objects import File
 from store.rule import Rule
 
 _STAGE = "final_output"
 
-_WRITERS: dict[str, Callable[[Build, Projection], Rule[Written]]] = {
-    "bfcl_json": lambda _, projection: BfclJson(projection),
-    "nemo_evaluator_bundle": lambda _, projection: NemoEvaluatorBundle(projection),
-}
-
 
 def export(build: Build, benchmark: File) -> None:
     """Write each enabled export and read it back. If one differs, only the report is shown."""
-    if not (names := [name for name in _WRITERS if getattr(build.settings.exports, name)]):
+    build.sections.append({"exports": {"formats": {name: {"enabled": False} for name in _WRITERS}}})
+    if not (names := build.settings.exports.enabled):
         return
     scheduler, projection = build.scheduler, _project(build, benchmark)
+    if (reserved := _reserved(build)) and _backend_has_reserved_rows(build) and names != ["bfcl_eval"]:
+        scheduler.gather(
+            [scheduler.start(_STAGE, RefuseReservedRows(each, reserved)) for each in projection.slices]
+        )
     written = scheduler.map(_STAGE, {name: _WRITERS[name](build, projection) for name in names})
     findings = scheduler.map(
         _STAGE, {name: ReadBackExport(name, written[name], projection) for name in names}
@@ -36,9 +45,52 @@ def export(build: Build, benchmark: File) -> None:
     summary = report(projection, {name: (written[name], findings[name]) for name in names})
     build.emit(_STAGE, {REPORT: (file := build.report(summary))})
     refuse((Problem(*fault, FAULT_MEND) for name in names for fault in findings[name].faults(name)), FAILURE)
-    for name in names:
-        build.emit(_STAGE, {f"{FOLDER}/{name}/{path}": each for path, each in written[name].files.items()})
+    for name, each in written.items():
+        build.emit(_STAGE, {f"{FOLDER}/{name}/{path}": made for path, made in each.files.items()})
+        if lacking := ", ".join(f"{reason} ({count:,})" for reason, count in each.left_out.items()):
+            build.notes.append(
+                f"{FOLDER}/{name} has {each.rows:,} tasks. Its {LEFT_OUT} lists the rest: {lacking}."
+            )
     build.sections.append({"exports": _manifest_section(summary, file)})
+
+
+def _bfcl_eval(build: Build, projection: Projection) -> BfclEval:
+    if "backend" not in build.request.pack.roles:
+        raise Error.at(
+            "exports.bfcl_eval", "needs a Python backend to ship", "Turn it off for an endpoint pack."
+        )
+    code = build.scheduler.run(_STAGE, ShipOracle(prepared(build).code, build.request.pack, _reserved(build)))
+    shipped, hides_rows = msgspec.structs.replace(oracle(build), code=code), _backend_has_reserved_rows(build)
+    screens = [
+        build.scheduler.start(_STAGE, LeaveOut(each, shipped, hides_rows)) for each in projection.slices
+    ]
+    return BfclEval(projection, shipped, build.scheduler.gather(screens))
+
+
+def _huggingface(build: Build, projection: Projection) -> HuggingFace:
+    pack_hash = f"sha256:{fingerprint(build.objects.get(build.request.pack.files))}"
+    return HuggingFace(
+        projection, Provenance(pack_hash, build.settings.seed, build.settings.oracle_runtime.clock)
+    )
+
+
+_WRITERS: dict[str, Callable[[Build, Projection], Rule[Written]]] = {
+    "bfcl_json": lambda _, projection: BfclJson(projection),
+    "nemo_evaluator_bundle": lambda _, projection: NemoEvaluatorBundle(projection),
+    "nemo_evaluator_adapter": lambda _, projection: NemoEvaluatorAdapter(projection.census.counts["rows"]),
+    "bfcl_eval": _bfcl_eval,
+    "huggingface": _huggingface,
+}
+
+
+def _reserved(build: Build) -> Reserved | None:
+    pack = prepared(build)
+    return Reserved(pack.held_out, pack.files["fixtures_normalized.json"]) if pack.held_out else None
+
+
+def _backend_has_reserved_rows(build: Build) -> bool:
+    policy = (ref := prepared(build).held_out) and build.objects.get(ref)
+    return bool(policy and policy.keys and policy.declared.policy.fixtures_in_backend_state)
 
 
 def _project(build: Build, benchmark: File) -> Projection:

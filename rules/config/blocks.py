@@ -143,6 +143,16 @@ class Deduplication(Block, frozen=True):
 class Exports(Block, frozen=True):
     bfcl_json: bool = False
     nemo_evaluator_bundle: bool = False
+    nemo_evaluator_adapter: bool = False
+    bfcl_eval: bool = False
+    huggingface: bool = False
+
+    @property
+    def enabled(self) -> list[str]:
+        """The adapter reads the bundle, and so turns it on."""
+        flags = to_builtins(self)
+        flags["nemo_evaluator_bundle"] |= self.nemo_evaluator_adapter
+        return [name for name, is_on in flags.items() if is_on]
 
 
 class Settings(Block, frozen=True):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import msgspec
 
@@ -17,6 +18,7 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 class Written(msgspec.Struct, frozen=True):
     files: dict[str, File]  # By name within the export's folder.
     rows: int
+    left_out: dict[str, int] = {}  # How many rows of the benchmark it lacks, by reason.
 
 
 def tree_hash(sha256_by_name: Mapping[str, str]) -> str:
@@ -24,6 +26,11 @@ def tree_hash(sha256_by_name: Mapping[str, str]) -> str:
         b"%s\0%s\0" % (name.encode(), bytes.fromhex(sha256_by_name[name])) for name in sorted(sha256_by_name)
     )
     return f"sha256:{hashlib.sha256(b''.join(entries)).hexdigest()}"
+
+
+def shipped(name: str) -> bytes:
+    """A program that is copied into an export, to run in another harness's environment."""
+    return (Path(__file__).parent / "shipped" / name).read_bytes()
 
 
 def write_lines(objects: Objects, records: Iterable[object]) -> File:

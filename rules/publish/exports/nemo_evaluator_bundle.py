@@ -164,7 +164,7 @@ def _metadata(projection: Projection) -> Json:
         | {
             "source": {"file": PUBLISHED, "content_hash": projection.benchmark_hash, "rows": counts["rows"]},
             "tier": census.sole("tier"),
-            "gold_eligible": counts["gold_eligible_rows"] == counts["rows"],
+            "gold_eligible": census.is_gold_eligible,
             "system_prompt_ids": sorted(census.system_prompts),
             "languages": census.distinct("language"),
             "turn_policies": census.distinct("turn_policy"),

@@ -45,6 +45,10 @@ class Census(Struct, frozen=True):
     counts: dict[str, int]
     system_prompts: dict[str, str]
 
+    @property
+    def is_gold_eligible(self) -> bool:
+        return self.counts["gold_eligible_rows"] == self.counts["rows"]
+
     def distinct(self, facet: str) -> list[str]:
         return sorted(self.facets.get(facet, ()))
 

@@ -1,17 +1,20 @@
 """Reading an export back against the rows, and the report of what that found."""
 
-import json
+import fnmatch
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from rules.canonical import Json
 from rules.publish.exports import nemo_evaluator_bundle as bundle
+from rules.publish.exports.bfcl_eval import LEFT_OUT
 from rules.publish.exports.folders import FOLDER, Written, tree_hash
 from rules.publish.exports.formats import FORMATS
 from rules.publish.exports.projection import Projection
@@ -19,7 +22,14 @@ from rules.publish.exports.readers import OTHER, Line
 from rules.publish.exports.rows import VERSION, Row
 from store.rule import Rule, Work
 
+T = TypeVar("T")
+
 _MOST_NAMED = 5
+# The field to blame for a key that a decoding error names, by preference.
+_BLAME = {
+    **dict.fromkeys(("expected_tool_calls", "ground_truth"), "expected_tool_calls"),
+    **{key: key for key in ("success_assertions", "call_order_prefix", "call_order", "tools")},
+}
 
 
 class Failure(Struct, frozen=True):
@@ -64,17 +74,20 @@ class ReadBackExport(Rule[Finding], frozen=True):
 
 def read_back(name: str, files: Mapping[str, OnDisk], rows: Callable[[], Iterator[Row]]) -> Finding:
     layout, failures = FORMATS[name], set[Failure]()
-    wanted = {*layout.tables, *layout.others}
-    damage = [(file, "is missing") for file in sorted(wanted - files.keys())]
-    damage += [(file, "is no part of this export") for file in sorted(files.keys() - wanted)]
+    damage = list(layout.misfits(files))
     if not damage:
-        for file, kind in layout.tables.items():
-            try:
-                failures.update(_compare(_lines(files[file].path, kind), rows()))
-            except ValueError as error:
-                damage.append((file, str(error)))
-        if bundle.BUNDLE in layout.others and not _describes_the_dataset(files):
-            damage.append((bundle.BUNDLE, f"does not state the hash of {bundle.DATASET}"))
+        try:
+            left_out = set(
+                _lines(files, LEFT_OUT, lambda line: _task_of(msgspec.json.decode(line, type=Json)))
+            )
+            for pattern, kind in layout.tables.items():
+                kept = (row for row in rows() if row.task_id not in left_out)
+                failures.update(
+                    _compare(_lines(files, pattern, partial(_parse, msgspec.json.Decoder(kind))), kept)
+                )
+            damage += descriptor_faults(files)
+        except _Unreadable as error:
+            damage.append(error.args)
     content_hash = tree_hash({layout.hash_prefix + file: found.sha256 for file, found in files.items()})
     ordered = sorted(failures, key=lambda failure: (failure.task_id, failure.reason, failure.field or ""))
     return Finding(content_hash, ordered, damage)
@@ -92,6 +105,7 @@ def report(projection: Projection, exports: Mapping[str, tuple[Written, Finding]
             "equivalent": not (finding.failures or finding.damage),
             "failures": msgspec.to_builtins(finding.failures),
         }
+        | ({"left_out": written.left_out} if written.left_out else {})
         | ({"damage": dict(finding.damage)} if finding.damage else {})
         for name, (written, finding) in exports.items()
     }
@@ -110,42 +124,53 @@ class _Misshapen(NamedTuple):
     task_id: str
     field: str
 
-    def differences(self, row: Row) -> Iterator[str]:
+    def differences(self, row: Row, place: int) -> Iterator[str]:
         yield self.field
 
 
-def _lines(path: Path, kind: type[Line]) -> Iterator[Line]:
-    decode = msgspec.json.Decoder(kind).decode
-    with path.open("rb", buffering=1 << 20) as stream:
-        for number, line in enumerate(stream, 1):
-            try:
-                if not line.endswith(b"\n"):
-                    raise ValueError("it is cut short")
+class _Unreadable(Exception):
+    """A file's name, and why it cannot be compared at all."""
+
+
+def _lines(files: Mapping[str, OnDisk], pattern: str, parse: Callable[[bytes], T]) -> Iterator[T]:
+    for name in fnmatch.filter(files, pattern):
+        with files[name].path.open("rb", buffering=1 << 20) as stream:
+            for number, line in enumerate(stream, 1):
                 try:
-                    yield decode(line)
-                except msgspec.ValidationError as error:
-                    yield _misshapen(msgspec.json.decode(line, type=Json), str(error))
-            except (ValueError, RecursionError, msgspec.DecodeError) as error:
-                raise ValueError(f"line {number} is not a record: {error}") from None
+                    yield parse(line)
+                except (ValueError, RecursionError, msgspec.DecodeError) as error:
+                    raise _Unreadable(name, f"line {number} is not a record: {error}") from None
 
 
-def _misshapen(fields: Json, complaint: str) -> _Misshapen:
-    if not isinstance(task_id := fields.get("task_id", fields.get("id")), str):
+def _parse(decoder: msgspec.json.Decoder[Line], line: bytes) -> Line:
+    if not line.endswith(b"\n"):
+        raise ValueError("it is cut short")
+    try:
+        return decoder.decode(line)
+    except msgspec.ValidationError as error:
+        named = re.findall(r"\w+", str(error))
+        field = next((field for key, field in _BLAME.items() if key in named), OTHER)
+        return _Misshapen(_task_of(msgspec.json.decode(line, type=Json)), field)
+
+
+def _task_of(record: Json) -> str:
+    if not isinstance(task_id := record.get("task_id", record.get("id")), str):
         raise ValueError("it names no task")
-    blamable = ("expected_tool_calls", "success_assertions", "call_order_prefix", "call_order", "tools`")
-    return _Misshapen(task_id, next((name.strip("`") for name in blamable if name in complaint), OTHER))
+    return task_id
 
 
 def _compare(lines: Iterator[Line], rows: Iterator[Row]) -> Iterator[Failure]:
     """In step, keeping only ids. A row that is out of its place has failed already, and is not compared."""
     found, wanted = Counter[str](), dict[str, None]()
-    for line, row in zip_longest(lines, rows):
+    for place, (line, row) in enumerate(zip_longest(lines, rows)):
         if line:
             found[line.task_id] += 1
         if row:
             wanted[row.task_id] = None
         if line and row and line.task_id == row.task_id:
-            yield from (Failure(row.task_id, "truth_field_changed", field) for field in line.differences(row))
+            yield from (
+                Failure(row.task_id, "truth_field_changed", field) for field in line.differences(row, place)
+            )
     yield from (Failure(task_id, "missing_row") for task_id in wanted if task_id not in found)
     yield from (Failure(task_id, "unexpected_row") for task_id in found if task_id not in wanted)
     yield from (Failure(task_id, "duplicate_row") for task_id, times in found.items() if times > 1)
@@ -153,9 +178,13 @@ def _compare(lines: Iterator[Line], rows: Iterator[Row]) -> Iterator[Failure]:
     yield from (Failure(task_id, "row_order_changed") for task_id, other in shared if task_id != other)
 
 
-def _describes_the_dataset(files: Mapping[str, OnDisk]) -> bool:
-    try:
-        stated = json.loads(files[bundle.BUNDLE].path.read_bytes())["dataset_content_hash"]
-    except (ValueError, LookupError, TypeError):
-        return False
-    return bool(stated == tree_hash({bundle.DATASET: files[bundle.DATASET].sha256}))
+def descriptor_faults(files: Mapping[str, OnDisk]) -> Iterator[tuple[str, str]]:
+    """The bundle's descriptor vouches for its dataset."""
+    if descriptor := files.get(bundle.BUNDLE):
+        try:
+            stated = msgspec.json.decode(descriptor.path.read_bytes(), type=Json).get("dataset_content_hash")
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            yield bundle.BUNDLE, f"is not a JSON object: {error}"
+            return
+        if stated != tree_hash({bundle.DATASET: files[bundle.DATASET].sha256}):
+            yield bundle.DATASET, f"does not have the hash that {bundle.BUNDLE} states"

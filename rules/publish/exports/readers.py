@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from rules.canonical import canonical
-from rules.publish.exports.rows import VERSION, Message, Row
+from rules.publish.exports.rows import VERSION, Message, Row, ToolCall
 
 OTHER = "messages"  # The field that the report blames for any difference that has no field of its own.
 
@@ -27,7 +27,8 @@ class Line(Protocol):
     @property
     def task_id(self) -> str: ...
 
-    def differences(self, row: Row) -> Iterator[str]: ...
+    def differences(self, row: Row, place: int) -> Iterator[str]:
+        """`place` counts the rows of the export that come before this one."""
 
 
 class _Call(_Exact):
@@ -89,7 +90,7 @@ class Question(_Exact):
     function: Raw
     extension: _Extension = field(name="x-nemotron")
 
-    def differences(self, row: Row) -> Iterator[str]:
+    def differences(self, row: Row, place: int) -> Iterator[str]:
         extension = self.extension
         yield from extension.restates(row)
         if not _are_the_functions(bytes(self.function), row.tools):
@@ -109,7 +110,7 @@ class Answer(_Exact):
     task_id: str = field(name="id")
     ground_truth: list[list[str]]
 
-    def differences(self, row: Row) -> Iterator[str]:
+    def differences(self, row: Row, place: int) -> Iterator[str]:
         if not _is_the_ground_truth(self.ground_truth, row):
             yield "expected_tool_calls"
 
@@ -131,7 +132,7 @@ class BundleRecord(_Truth):
     seed_messages: list[Message]
     replay_steps: list[_Step]
 
-    def differences(self, row: Row) -> Iterator[str]:
+    def differences(self, row: Row, place: int) -> Iterator[str]:
         yield from self.restates(row)
         opening = next(index for index, message in enumerate(row.messages) if message.role == "user")
         if not (
@@ -139,6 +140,66 @@ class BundleRecord(_Truth):
             and self.seed_messages == row.messages[: opening + 1]
             and self.replay_steps == _steps(row.messages[opening:])
             and not _changed(self, row, "turn_policy", "category", "difficulty")
+        ):
+            yield OTHER
+
+
+class BerkeleyQuestion(_Exact):
+    id: str
+    task_id: str
+    question: list[list[_Said]]
+    involved_classes: list[str]
+    initial_config: dict[str, dict[str, str | int]]
+
+    def differences(self, row: Row, place: int) -> Iterator[str]:
+        episodes = [self.initial_config.get(name) for name in self.involved_classes]
+        if not (_is_the_question(self.question, row) and episodes == [row.columns(("task_id", "seed"))]):
+            yield OTHER
+        if not self.id.endswith(f"_{place}"):
+            yield "task_id"
+
+
+class BerkeleyAnswer(Answer):
+    task_id: str = field(name="task_id")
+    id: str
+
+    def differences(self, row: Row, place: int) -> Iterator[str]:
+        yield from super().differences(row, place)
+        if not self.id.endswith(f"_{place}"):
+            yield "task_id"
+
+
+class _ChatMessage(_Exact):
+    role: str
+    content: str | None
+    tool_call_id: str | None = None
+    tool_calls: list[ToolCall] = []
+
+
+class Conversation(_Exact):
+    task_id: str
+    template_id: str
+    intent: str | None
+    category: str | None
+    difficulty: str | None
+    turn_policy: str
+    call_order: str
+    call_order_prefix: int | None
+    is_multi_turn: bool
+    num_tool_calls: int
+    language: str
+    messages: list[_ChatMessage]
+    tools: Raw
+
+    def differences(self, row: Row, place: int) -> Iterator[str]:
+        if not _spells(self.tools, row.tools):
+            yield "tools"
+        yield from _changed(self, row, "call_order", "call_order_prefix")
+        labels = ("template_id", "intent", "category", "difficulty", "turn_policy")
+        if (
+            [Message(**msgspec.structs.asdict(each)) for each in self.messages] != row.messages
+            or self.language != json.loads(row.metadata)["language"]
+            or _changed(self, row, *labels, "is_multi_turn", "num_tool_calls")
         ):
             yield OTHER
 
