@@ -35,11 +35,10 @@ _STATE = "oracle state"  # The attribute that the checker compares. No tool can 
 class Oracle:
     """The pack's backend keeps its state in modules, so each episode runs in a fork of one server."""
 
-    def __init__(self) -> None:
+    def __init__(self, sandbox: Path) -> None:
         self._lock = threading.Lock()
         self._numbers = count(1)
-        self._sandbox = Path(tempfile.mkdtemp(prefix="bfcl-oracle-"))
-        atexit.register(shutil.rmtree, self._sandbox, ignore_errors=True)
+        self._sandbox = sandbox
         (self._sandbox / "pack").symlink_to(HERE / "pack")
         if not self._start(import_late=False):
             self._control.close()
@@ -146,13 +145,18 @@ def register() -> None:
     os.environ.setdefault("BFCL_PROJECT_ROOT", str(Path.cwd()))
     from bfcl_eval.constants import category_mapping, eval_config, executable_backend_config
 
-    eval_config.PROMPT_PATH = HERE / "data"
-    eval_config.POSSIBLE_ANSWER_PATH = HERE / "data" / "possible_answer"
-    eval_config.MULTI_TURN_FUNC_DOC_PATH = HERE / "data" / "multi_turn_func_doc"
+    sandbox = Path(tempfile.mkdtemp(prefix="bfcl-domain-"))
+    atexit.register(shutil.rmtree, sandbox, ignore_errors=True)
+    # It has one data folder, and its leaderboard needs its own files there too.
+    for data in (eval_config.PROMPT_PATH, HERE / "data"):
+        shutil.copytree(data, sandbox / "data", copy_function=os.symlink, dirs_exist_ok=True)
+    eval_config.PROMPT_PATH = sandbox / "data"
+    eval_config.POSSIBLE_ANSWER_PATH = sandbox / "data" / "possible_answer"
+    eval_config.MULTI_TURN_FUNC_DOC_PATH = sandbox / "data" / "multi_turn_func_doc"
     category_mapping.ALL_CATEGORIES.append(CATEGORY)
     classes = sys.modules[CATEGORY] = ModuleType(CATEGORY)
-    Backend._oracle = Oracle()
-    for docs in eval_config.MULTI_TURN_FUNC_DOC_PATH.glob("*.json"):
+    Backend._oracle = Oracle(sandbox)
+    for docs in HERE.glob("data/multi_turn_func_doc/*.json"):
         methods = {tool["name"]: _method(tool) for tool in map(json.loads, docs.read_bytes().splitlines())}
         setattr(classes, docs.stem, type(docs.stem, (Backend,), methods))
         executable_backend_config.CLASS_FILE_PATH_MAPPING[docs.stem] = CATEGORY

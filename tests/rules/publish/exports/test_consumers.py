@@ -25,6 +25,7 @@ from bfcl_eval.utils import load_dataset_entry, load_ground_truth_entry, parse_t
 from bfcl_eval.eval_checker.multi_turn_eval.multi_turn_checker import multi_turn_checker
 from bfcl_eval.eval_checker.multi_turn_eval.multi_turn_utils import execute_multi_turn_func_call
 
+assert load_dataset_entry("multi_turn_base")  # Its leaderboard reads its own categories.
 (category,) = parse_test_category_argument([bfcl_domain.CATEGORY])
 found = {}
 for entry, answer in zip(load_dataset_entry(category), load_ground_truth_entry(category), strict=True):
@@ -37,7 +38,7 @@ for entry, answer in zip(load_dataset_entry(category), load_ground_truth_entry(c
     episode = entry["initial_config"], entry["involved_classes"], "b", entry["id"]
     results, _ = execute_multi_turn_func_call(calls, *episode)
     found[entry["task_id"]] = {
-        "verdicts": [passes(gold), passes(wrong), passes(gold), passes(wrong, "3b model@v1+x")],
+        "verdicts": [passes(gold), passes(wrong, "3b model@v1+x"), passes(wrong)],
         "tools": [function["name"] for function in entry["function"]],
         "results": results,
     }
@@ -85,7 +86,7 @@ def test_berkeleys_loader_and_checker_pass_gold_and_fail_a_wrong_argument(export
     left_out = {each["task_id"] for each in records(exported_parcels, "bfcl_eval/left_out.jsonl")}
     assert found == {
         row["task_id"]: {
-            "verdicts": [True, False, True, False],
+            "verdicts": [True, False, False],
             "tools": row["tools_present"],
             "results": [each["content"] for each in row["messages"] if each["role"] == "tool"],
         }
@@ -101,7 +102,7 @@ def test_berkeleys_checker_passes_nobody_when_the_oracle_breaks(starter, tmp_pat
     backend.write_text(backend.read_text() + "\ndef call_tool(*_, **__):\n    import a_missing_library\n")
     found = berkeley_findings(backend.parents[2], tmp_path).values()
     assert found and all(
-        each["verdicts"] == [False] * 4 and "a_missing_library" in each["results"][0] for each in found
+        each["verdicts"] == [False] * 3 and "a_missing_library" in each["results"][0] for each in found
     )
 
 
