@@ -36,6 +36,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     discovered: dict[str, str] = {}
     evidence: Ref[dict[str, Any]] | None = None
     mishaps: list[str] = []  # A record with any is in its build's trace, and in no cache.
+    replies: Ref[list[str]] | None = None  # The hashes of the requests whose replies it used.
     origin: Origin = "local"
 
     def __post_init__(self) -> None:
@@ -43,7 +44,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
             checked_digest(digest)
 
     def made(self) -> list[Digest]:
-        return [*self.outputs, *([self.evidence.digest] if self.evidence else [])]
+        return [*self.outputs, *(ref.digest for ref in (self.evidence, self.replies) if ref)]
 
     def objects(self) -> list[Digest]:
         return [*self.inputs, *self.made()]

@@ -17,6 +17,7 @@ from store.disk import unique_name
 from store.downloads import Downloads
 from store.engine import Engine
 from store.errors import FAILURE, Error, Problem
+from store.executors import Executor
 from store.jobs import Done, LacksInput, Outcome, Refused, inputs_of
 from store.objects import Damaged
 from store.uploads import Uploads
@@ -27,9 +28,10 @@ _IN_FLIGHT = 512
 class ClusterExecutor:
     """Dask runs an action again if its worker dies. A build with nothing to run never connects."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, here: Executor) -> None:
         assert engine.remote and engine.cluster
         self._engine = engine
+        self._here = here
         self._address = engine.cluster.address
         self._packages = engine.cluster.packages
         self._remote = engine.remote
@@ -46,9 +48,13 @@ class ClusterExecutor:
         return self._threads.submit(self._outcome, action)
 
     def assist(self, wanted: Future[Outcome]) -> None:
-        """This machine may be a login node, so it runs nothing itself."""
+        """This machine may be a login node, so it runs only what no worker can."""
+
+    def perform_here(self, action: Action) -> Outcome:
+        return self._here.perform_here(action)
 
     def close(self) -> None:
+        self._here.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._uploads.close()
         self._downloads.close()

@@ -23,7 +23,7 @@ from store.toolchain import library_version, source_digest
 from store.uploads import Uploads
 
 SAME_INSTALLATION = "Install the same bfcl, Python and libraries on every machine, and restart the workers."
-SAME_REMOTE = "Check that it reaches the same remote. `bfcl build --push --remote URL` mends a damaged one."
+SAME_REMOTE = "Check that it reaches the same remote as this machine, and build again."
 
 _LINGER_S = 60  # After which an idle build is taken for dead.
 
@@ -75,7 +75,7 @@ class _Session(ExitStack):
         try:
             process = self._idle.pop()
         except IndexError:
-            process = WorkerProcess(self._store)
+            process = WorkerProcess(self._store, has_replies=False)
             self.callback(process.dismiss)
             process.start()
         yield process

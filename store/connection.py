@@ -71,8 +71,10 @@ class Connection:
         """Raises FileNotFoundError if there is no such name."""
         with self._request() as client:
             began, received = time.monotonic(), 0
-            reply = client.get(f"{_FORMAT}/{name}")
-            self._count_delay(began)
+            try:
+                reply = client.get(f"{_FORMAT}/{name}")
+            finally:
+                self._count_delay(began)
             for chunk in reply.stream(0):
                 received += len(chunk)
                 self._hurry(time.monotonic() - began - received / _SLOWEST_BYTES_PER_S)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from store.actions import Record, unseal
+from store.actions import Origin, Record, unseal
 from store.connection import Connection, Unavailable
 from store.digests import ActionKey, Digest, Ref, decode, digest_of_file, refs_in
 from store.disk import flush, move_into_place
@@ -16,7 +17,7 @@ from store.engine import Progress
 from store.local import Store
 from store.objects import Damaged
 from store.runs import Run
-from store.transfers import AT_ONCE, Transfers, action_name, object_name, run_name
+from store.transfers import AT_ONCE, Transfers, action_name, object_name, reply_name, run_name
 
 Accept = Callable[[Record], bool]  # Whether a record holds on this machine.
 
@@ -50,6 +51,12 @@ class Downloads(Transfers):
     def start_borrowing(self, key: ActionKey, kind: Any, accept: Accept) -> Future[Record | None]:
         return self._lookups.submit(self.borrow, key, kind, accept, None)
 
+    def borrow_replies(self, request_hashes: set[str]) -> Origin:
+        with suppress(Unavailable):
+            if self.each("download replies", self._reply, request_hashes, None):
+                return self.connection.remote.origin
+        return "local"
+
     def find_run(self, run_id: str, directory: Path) -> Run | None:
         try:
             run: Run | None = decode(self.connection.read(run_name(run_id)) or b"null", Run | None)
@@ -64,6 +71,7 @@ class Downloads(Transfers):
         steps = self.store.objects.get(run.trace)
         self.objects(run.objects(steps), progress)
         self.each("download records", self._action, run.keys(steps), progress)
+        self.each("download replies", self._reply, self.requests(step.record for step in steps), progress)
         self.store.runs.put(run)
 
     def warning(self) -> str | None:
@@ -95,6 +103,15 @@ class Downloads(Transfers):
             self._object(digest)
         self.store.actions.put(record)
         return self.store.actions.location(key).stat().st_size
+
+    def _reply(self, request_hash: str) -> int | None:
+        if (
+            self.replies.get(request_hash)
+            or (reply := self.connection.read(reply_name(request_hash))) is None
+        ):
+            return None
+        self.replies.put(request_hash, reply)
+        return len(reply)
 
     def _admit(self, record: Record, kind: Any, progress: Progress | None) -> None:
         refs: list[Ref[Any]] = []

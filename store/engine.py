@@ -146,13 +146,14 @@ class Engine:
         return result
 
     def _executor(self) -> "Executor":
-        if self.cluster:
-            from store.cluster import ClusterExecutor
-
-            return ClusterExecutor(self)
         from store.executors import LocalExecutor
 
-        return LocalExecutor(self.store, self.jobs)
+        here = LocalExecutor(self.store, self.jobs, self.downloads.borrow_replies if self.downloads else None)
+        if self.cluster is None:
+            return here
+        from store.cluster import ClusterExecutor
+
+        return ClusterExecutor(self, here)
 
 
 def _discovered(steps: list[Step]) -> set[tuple[str, str]]:

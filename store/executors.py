@@ -15,6 +15,7 @@ from store.errors import Problem
 from store.jobs import Outcome, Refused, perform
 from store.local import Store
 from store.processes import Tethered
+from store.replies import ActionReplies, Borrow
 from store.rule import Resources
 
 
@@ -23,6 +24,9 @@ class Executor(Protocol):
 
     def assist(self, wanted: Future[Outcome]) -> None:
         """The caller is about to wait for `wanted`, so its thread is free for one action."""
+
+    def perform_here(self, action: Action) -> Outcome:
+        """In the calling thread, for an action that a worker has returned."""
 
     def close(self) -> None:
         """Abandon whatever is unfinished, and leave no process behind."""
@@ -38,8 +42,9 @@ class LocalExecutor:
     A worker takes an action only once it is ready, so a small build never waits for one.
     """
 
-    def __init__(self, store: Store, jobs: int | None = None) -> None:
+    def __init__(self, store: Store, jobs: int | None = None, borrow: Borrow | None = None) -> None:
         self._store = store
+        self._borrow = borrow
         self._spare = (jobs or available_cores()) - 1
         self._resources = Resources()
         self._unclaimed: dict[Future[Outcome], Action] = {}
@@ -51,7 +56,7 @@ class LocalExecutor:
         self._unclaimed[future] = action
         self._queue.put(future)
         if len(self._workers) < min(self._spare, len(self._unclaimed) - 1):
-            worker = WorkerProcess(self._store)
+            worker = WorkerProcess(self._store, has_replies=self._borrow is None)
             thread = threading.Thread(target=self._feed, args=[worker], daemon=True)
             self._workers.append((worker, thread))
             thread.start()
@@ -60,8 +65,11 @@ class LocalExecutor:
     def assist(self, wanted: Future[Outcome]) -> None:
         for future in (wanted, *self._unclaimed.copy()):
             if action := self._unclaimed.pop(future, None):
-                future.set_result(perform(action, self._store.objects, self._resources))
+                future.set_result(self.perform_here(action))
                 return
+
+    def perform_here(self, action: Action) -> Outcome:
+        return perform(action, self._store.objects, self._resources, ActionReplies(self._store, self._borrow))
 
     def close(self) -> None:
         self._unclaimed.clear()
@@ -82,15 +90,15 @@ class LocalExecutor:
 class WorkerProcess:
     """One worker process, replaced if it dies. Messages are lines of JSON."""
 
-    def __init__(self, store: Store) -> None:
-        self._arguments = [str(store.root), str(store.scratch), *sys.path]
+    def __init__(self, store: Store, *, has_replies: bool) -> None:
+        self._arguments = [str(store.root), str(store.scratch), "yes" if has_replies else "", *sys.path]
         self._child: Tethered | None = None
         self._dismissed = False
         self._lock = threading.Lock()
 
     def start(self) -> None:
         # With our sys.path, and no sooner: the working directory may hold a pack's `store.py`.
-        boot = "import sys; sys.path[:] = sys.argv[3:]; from store.worker import serve; serve(*sys.argv[1:3])"
+        boot = "import sys; sys.path[:] = sys.argv[4:]; from store.worker import serve; serve(*sys.argv[1:4])"
         with self._lock, suppress(OSError):
             self._stop()
             if not self._dismissed:

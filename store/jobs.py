@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
-from store.actions import Action
+from store.actions import Action, Origin
 from store.digests import Digest, Ref, decode, encode, refs_in
 from store.errors import FAILURE, Error, Problem
 from store.objects import Damaged, Objects
-from store.rule import Resources, Rule, Work
+from store.replies import ActionReplies
+from store.rule import NoRepliesHere, Resources, Rule, Work
 
 
 class Done(msgspec.Struct, frozen=True, tag=True):
@@ -19,6 +20,8 @@ class Done(msgspec.Struct, frozen=True, tag=True):
     evidence: Ref[dict[str, Any]] | None
     counts: dict[str, int]
     mishaps: list[str]
+    replies: Ref[list[str]] | None = None
+    origin: Origin = "local"
 
     def made(self) -> list[Digest]:
         return [*self.outputs, *([self.evidence.digest] if self.evidence else [])]
@@ -33,7 +36,11 @@ class LacksInput(msgspec.Struct, frozen=True, tag=True):
     digest: Digest
 
 
-Outcome = Done | Refused | LacksInput
+class Returned(msgspec.Struct, frozen=True, tag=True):
+    """The action asks a model, which only the build's own process can do without paying twice."""
+
+
+Outcome = Done | Refused | LacksInput | Returned
 
 
 def inputs_of(action: Action) -> list[Digest]:
@@ -45,17 +52,21 @@ def _rule(action: Action) -> Rule[Any]:
     return rule
 
 
-def perform(action: Action, objects: Objects, resources: Resources) -> Outcome:
+def perform(action: Action, objects: Objects, resources: Resources, replies: ActionReplies | None) -> Outcome:
     """Run an action that this program's scheduler made. One read from a store is never run."""
-    work = Work(objects, resources)
+    work = Work(objects, resources, replies)
     outputs: dict[Digest, None] = {}
     try:
         result = encode(_rule(action).run(work), outputs.setdefault)
         evidence = objects.put(work.evidence) if work.evidence else None
+        used = objects.put(sorted(replies.used)) if replies and replies.used else None
+    except NoRepliesHere:
+        return Returned()
     except Damaged as damage:
         return LacksInput(damage.digest)
     except Error as error:
         return Refused(error.problems, error.status)
     except OSError as error:
         return Refused(Error.from_os(error).problems)
-    return Done(result, list(outputs), work.discovered, evidence, work.counts, work.mishaps)
+    origin = replies.origin if replies else "local"
+    return Done(result, list(outputs), work.discovered, evidence, work.counts, work.mishaps, used, origin)

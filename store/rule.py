@@ -9,9 +9,8 @@ from typing import Any, ClassVar, Generic, TypeVar, cast, get_type_hints
 import msgspec
 
 from store.digests import Ref
-from store.local import Store
 from store.objects import Objects
-from store.replies import Replies
+from store.replies import ActionReplies
 
 T = TypeVar("T")
 Output = TypeVar("Output", covariant=True)
@@ -30,12 +29,17 @@ class Resources(ExitStack):
         return cast(T, self._open[key])
 
 
+class NoRepliesHere(Exception):
+    """An action wants the record of impure work, in a process that does not see all of it."""
+
+
 class Work:
     """A running action's access to objects, and all that it reports beside its output."""
 
-    def __init__(self, objects: Objects, resources: Resources) -> None:
+    def __init__(self, objects: Objects, resources: Resources, replies: ActionReplies | None = None) -> None:
         self.objects = objects
         self.resources = resources
+        self._replies = replies
         # Facts about this machine that the output turned out to depend on. A hit needs them to still hold.
         self.discovered: dict[str, str] = {}
         # Evidence that varies from run to run, by subject. It is kept with the record, outside the output.
@@ -46,9 +50,11 @@ class Work:
         self.mishaps: list[str] = []
 
     @property
-    def replies(self) -> Replies:
+    def replies(self) -> ActionReplies:
         """The record of impure work. What is found there is an input, and must not be asked for again."""
-        return Replies(Store(self.objects.root.parent, self.objects.scratch))
+        if self._replies is None:
+            raise NoRepliesHere
+        return self._replies
 
     def get(self, ref: Ref[T]) -> T:
         return self.objects.get(ref)

@@ -14,7 +14,7 @@ from store.digests import ActionKey, Digest, decode, encode
 from store.engine import Engine
 from store.errors import Error
 from store.executors import Executor
-from store.jobs import Done, LacksInput, Outcome, Refused
+from store.jobs import Done, LacksInput, Outcome, Refused, Returned
 from store.objects import Damaged
 from store.rule import Rule, output_type, rule_name
 from store.runs import Step
@@ -117,6 +117,8 @@ class Scheduler:
         assert pending.future
         outcome: Outcome | Record | None = pending.future.result()
         pending.future = None
+        if isinstance(outcome, Returned):
+            outcome = self._executor.perform_here(pending.action)
         match outcome:
             case Record() if self._engine.mode != "check":
                 pending.record, pending.is_stale = outcome, False
@@ -144,6 +146,8 @@ class Scheduler:
             done.discovered,
             done.evidence,
             done.mishaps,
+            done.replies,
+            done.origin,
         )
         effort = self._engine.effort
         effort.executed += 1

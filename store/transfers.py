@@ -1,15 +1,17 @@
 """What uploads and downloads share: the remote's layout, and moving many things at once."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
 from msgspec import Struct
 
+from store.actions import Record
 from store.connection import Connection
 from store.digests import ActionKey, Digest, digest_of
 from store.engine import Progress
 from store.local import Store
+from store.replies import Replies
 
 T = TypeVar("T")
 
@@ -22,6 +24,11 @@ def object_name(digest: Digest) -> str:
 
 def action_name(key: ActionKey) -> str:
     return f"actions/{key[:2]}/{key[2:]}"
+
+
+def reply_name(request_hash: str) -> str:
+    digest = digest_of(request_hash.encode())
+    return f"replies/{digest[:2]}/{digest[2:]}"
 
 
 def run_name(run_id: str) -> str:
@@ -39,21 +46,32 @@ class Transfers:
     def __init__(self, store: Store, connection: Connection) -> None:
         self.store = store
         self.connection = connection
+        self.replies = Replies(store)
         self.moved = Moved()
         self._pool = ThreadPoolExecutor(AT_ONCE)
 
     def each(
         self, label: str, move: Callable[[T], int | None], items: Collection[T], progress: Progress | None
-    ) -> None:
-        """`move` gives the size of what it moved. If one fails, the others still finish."""
+    ) -> list[T]:
+        """The items that moved, as `move` tells by giving a size. If one fails, the others still finish."""
         futures = [self._pool.submit(move, item) for item in items]
         for number, _ in enumerate(as_completed(futures), 1):
             if progress:
                 progress(label, number, len(futures))
-        for future in futures:
-            if (size := future.result()) is not None:
-                self.moved.files += 1
-                self.moved.bytes += size
+        sizes = [
+            (item, size)
+            for item, future in zip(items, futures, strict=True)
+            if (size := future.result()) is not None
+        ]
+        self.moved.files += len(sizes)
+        self.moved.bytes += sum(size for _, size in sizes)
+        return [item for item, _ in sizes]
+
+    def requests(self, records: Iterable[Record]) -> set[str]:
+        """The hashes of the requests whose replies these actions used."""
+        return {
+            each for record in records if record.replies for each in self.store.objects.get(record.replies)
+        }
 
     def close(self) -> None:
         self.connection.fail("is closed")  # So that what is queued ends at once.

@@ -1,4 +1,4 @@
-"""From the store to a remote. Objects go up before the records that name them, and a run goes last.
+"""From the store to a remote. Objects and replies go up before the records that name them, and a run last.
 
 So a push that is cut short leaves nothing that misleads, and any number of machines may push at once.
 """
@@ -13,7 +13,7 @@ from store.digests import ActionKey, Digest, Ref, encode
 from store.engine import Progress
 from store.local import Store
 from store.runs import Run
-from store.transfers import Transfers, action_name, object_name, run_name
+from store.transfers import Transfers, action_name, object_name, reply_name, run_name
 
 
 class Uploads(Transfers):
@@ -32,6 +32,12 @@ class Uploads(Transfers):
         """Only what the cache holds, so never a mishap's result or one that a check has evicted."""
         records = list(filter(None, map(self.store.actions.get, keys)))
         self.objects([digest for record in records for digest in record.made()], progress)
+        asking = [
+            record for record in records if record.replies and self.store.objects.has(record.replies.digest)
+        ]
+        # There may be a reply a task, so those behind a record that is there are not looked for again.
+        unsent = [record for record in asking if self._overwrite or self._lacks(*_entry_of(record))]
+        self.each("upload replies", self._reply, self.requests(unsent), progress)
         self.each("upload records", self._record, records, progress)
 
     def run(self, run: Run, progress: Progress | None = None) -> None:
@@ -53,13 +59,24 @@ class Uploads(Transfers):
         return ours if is_needed else None
 
     def _record(self, record: Record) -> int | None:
-        return self._entry(action_name(record.key), seal(replace(record, origin="local")))
+        return self._entry(*_entry_of(record))
+
+    def _reply(self, request_hash: str) -> int | None:
+        reply = self.replies.get(request_hash)
+        return None if reply is None else self._entry(reply_name(request_hash), reply)
 
     def _run(self, run: Run) -> int | None:
         return self._entry(run_name(run.id), encode(replace(run, directory="")))
 
     def _entry(self, name: str, body: bytes) -> int | None:
-        if self.connection.read(name) == body:
+        if not self._lacks(name, body):
             return None
         self.connection.write(name, body)
         return len(body)
+
+    def _lacks(self, name: str, body: bytes) -> bool:
+        return self.connection.read(name) != body
+
+
+def _entry_of(record: Record) -> tuple[str, bytes]:
+    return action_name(record.key), seal(replace(record, origin="local"))

@@ -8,16 +8,20 @@ from store.actions import Action
 from store.digests import decode, encode
 from store.jobs import perform
 from store.local import Store
+from store.replies import ActionReplies
 from store.rule import Resources
 
 
-def serve(root: str, scratch: str) -> None:
+def serve(root: str, scratch: str, has_replies: str) -> None:
     store = Store(Path(root), Path(scratch))
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # A stray print must not be taken for a reply.
-    with replies, Resources() as resources:
-        replies.write(b"ready\n")
-        replies.flush()
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # A stray print must not be taken for an answer.
+    with answers, Resources() as resources:
+        answers.write(b"ready\n")
+        answers.flush()
         for line in sys.stdin.buffer:
-            replies.write(encode(perform(decode(line, Action), store.objects, resources)) + b"\n")
-            replies.flush()
+            outcome = perform(
+                decode(line, Action), store.objects, resources, ActionReplies(store) if has_replies else None
+            )
+            answers.write(encode(outcome) + b"\n")
+            answers.flush()

@@ -52,10 +52,15 @@ def restore(run: str, directory: StrPath | None = None, *, store: StrPath | None
         return _logged(replace(found, directory=str(folder)), opened)
 
 
+def shown_run_id(directory: Path) -> str | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return str(json.loads((directory / MANIFEST).read_bytes())["run_id"])
+    return None
+
+
 def _logged(run: Run, store: Store) -> LoggedRun:
-    rows, is_current = None, False
+    rows = None
     with suppress(Damaged, KeyError):
         rows = store.objects.get(run.files).files[PUBLISHED].rows
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        is_current = json.loads(Path(run.directory, MANIFEST).read_bytes())["run_id"] == run.id
+    is_current = shown_run_id(Path(run.directory)) == run.id
     return LoggedRun(run.id, run.kind, run.created_at, run.directory, rows, is_current)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from bfcl.api.workspace import DEFAULT_CONFIG, StrPath, opened_store, publication_view
+from bfcl.api.runs import shown_run_id
+from bfcl.api.workspace import DEFAULT_CONFIG, StrPath, opened_store
 from rules.config.loading import load_config
 from store.connection import Connection
 from store.digests import ActionKey, Ref
@@ -92,10 +93,10 @@ def _uploads(store: Store, remote: Remote, overwrite: bool) -> Iterator[Uploads]
 
 
 def _shown_run(store: Store, config: StrPath) -> Run:
-    view = publication_view(store, load_config(config, None).experiment_dir)
-    if run := view.is_sealed and store.runs.get(view.run_id or ""):
+    directory = load_config(config, None).experiment_dir
+    if run := store.runs.get(shown_run_id(directory) or ""):
         return run
-    raise Error.at(view.root, "shows no run of this store", "Build first, or name a run of `bfcl log`.")
+    raise Error.at(directory, "shows no run of this store", "Build first, or name a run of `bfcl log`.")
 
 
 def _run_named(name: str, downloads: Downloads) -> Run:

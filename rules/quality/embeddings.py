@@ -142,6 +142,7 @@ class Embed(Rule[Ref[bytes]], frozen=True):
             text: value_hash({"embedding": _FORMAT, "weights": weights, "input": text})
             for text in work.get(self.texts)
         }
+        replies.prefetch(requests.values())
         vectors = {text: replies.get(request) or b"" for text, request in requests.items()}
 
         def keep(batch: list[str], embedded: Any) -> None:

@@ -1,0 +1,308 @@
+"""What sharing does whatever the remote: what moves and when, outages, secrets and partial stores."""
+
+import json
+import shutil
+import sys
+import time
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bfcl
+from store.actions import seal
+from store.connection import Connection
+from store.digests import digest_of, digest_of_file, encode
+from store.local import open_store
+from store.remote import Remote
+from store.transfers import action_name, object_name
+from tests.support.embedding import embedded, served_embedder, three_wordings
+from tests.support.remotes import free_ports, scripted_web
+from tests.support.tiny import results, tiny
+
+SECRET = "hunter2"
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    (tmp_path / "www").mkdir()
+    with scripted_web(tmp_path / "www") as server:
+        monkeypatch.setenv("BFCL_REMOTE", server.url)
+        yield server
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("BFCL_REMOTE", str(tmp_path / "shared cache 100%"))
+    return tmp_path / "shared cache 100%"
+
+
+@pytest.fixture(scope="module")
+def built_tiny(tmp_path_factory):
+    project = tiny(tmp_path_factory.mktemp("tiny"))
+    project.build(remote="")
+    return project
+
+
+@pytest.fixture
+def first(built_tiny, tmp_path):
+    return built_tiny.copy(tmp_path / "first")
+
+
+@pytest.fixture
+def second(tmp_path):
+    return tiny(tmp_path / "second")
+
+
+def files_in(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def test_a_build_fetches_one_record_and_what_its_directory_shows(web, first, second):
+    first.build(push=True)
+    web.requests.clear()
+    stages = set()
+    second.build(progress=lambda stage, *_: stages.add(stage))
+    assert {method for method, _ in web.requests} == {"GET"} and stages == {"download"}
+    shown = {"v1/" + object_name(digest_of_file(path)) for path in files_in(second.out)}
+    others = [name.split("/")[1] for _, name in web.requests if name not in shown]
+    assert sorted(others) == ["actions", "objects", "objects", "objects"]  # The tree, manifest and trace.
+
+
+def test_a_partial_target_fetches_nothing_of_later_stages(web, first, second):
+    first.build(push=True)
+    web.requests.clear()
+    assert second.build("expand").actions.executed == 1  # Its shorter chain of checkpoints.
+    later = first.out / "stage_cache/replay_validated_tasks.parquet", first.out / "benchmark.parquet"
+    assert not {("GET", "v1/" + object_name(digest_of_file(path))) for path in later} & set(web.requests)
+
+
+def test_a_remote_costs_a_no_op_build_no_request_and_no_import(web, first):
+    first.build()
+    done = first.run("build", command=[sys.executable, "-X", "importtime", "-m", "bfcl"])
+    assert "Up to date" in done.stderr and web.requests == []
+    assert "obstore" not in done.stderr and "concurrent.futures" not in done.stderr
+
+
+def test_objects_go_up_before_records_and_the_run_last(web, first):
+    first.build(push=True)
+    parts = [name.split("/")[1] for method, name in web.requests if method == "PUT"]
+    assert parts == sorted(parts, key=["objects", "actions", "runs"].index) and parts[-1] == "runs"
+
+
+def test_a_store_with_part_of_a_run_is_sound_and_survives_collection(folder, first, second, tmp_path):
+    first.build(push=True)
+    run_id = second.build().run_id
+    assert bfcl.cache_gc(store=second.store).removed.files == 0
+    checked = bfcl.cache_fsck(store=second.store)
+    assert (checked.actions, checked.removed_actions, checked.incomplete_runs) == (1, [], [])
+    assert second.build(remote="").status == "up_to_date"
+    assert second.build(push=True).pushed.runs == [run_id]
+    assert "only part of the run" in str(second.refusal(push=True, remote=tmp_path / "another"))
+
+    bfcl.cache_pull(config=second.config, store=second.store)
+    with open_store(second.store) as store:
+        run = store.runs.get(run_id)
+        steps = store.objects.get(run.trace)
+        assert all(map(store.objects.has, store.objects.closure(run.objects(steps))))
+        assert all(map(store.actions.get, run.keys(steps)))
+    assert second.build(push=True, remote=tmp_path / "another").pushed.runs == [run_id]
+
+
+def test_objects_that_the_store_lost_come_back_from_the_remote(folder, first):
+    first.build(push=True)
+    payloads = first.payloads()
+    for path in files_in(first.store / "objects"):
+        path.write_bytes(b"rot")
+    shutil.rmtree(first.out)
+    assert first.build().actions.executed == 0
+    assert first.payloads() == payloads
+
+
+def test_model_replies_travel(folder, tmp_path):
+    first, second, third = (three_wordings(tmp_path / name) for name in ("first", "second", "third"))
+    with served_embedder() as (server, overrides):
+        run_id = first.build(overrides=overrides, push=True).run_id
+        assert second.build(overrides=overrides).model_requests == 0
+        assert second.payloads() == first.payloads() and len(embedded(server)) == 3
+        bfcl.cache_pull(run_id, store=third.store)
+        for project, remote in ((second, folder), (third, "")):
+            server.requests.clear()
+            project.edit("task_templates.yaml", "Please finish", "Please complete")
+            project.build(overrides=overrides, remote=remote, jobs=2)
+            assert embedded(server) == ["[user] Please complete <word>."]
+
+
+def test_a_reply_from_the_remote_shows_in_the_manifest(folder, tmp_path):
+    first, second = three_wordings(tmp_path / "first"), three_wordings(tmp_path / "second")
+    with served_embedder() as (_, overrides):
+        first.build(overrides=overrides, push=True)
+        shutil.rmtree(folder / "v1/actions")  # As after an upgrade, which changes every action's key.
+        result = second.build(overrides=overrides)
+    assert (result.actions.remote_hits, result.model_requests) == (0, 0)
+    assert second.payloads() == first.payloads()
+    assert second.json()["runtime"]["results_from"] == "unsigned_remote"
+
+
+def test_what_a_pack_reads_outside_is_checked_where_a_record_is_used(folder, tmp_path):
+    (rate := tmp_path / "rate").write_text("low")
+    body = f"word += open({str(rate)!r}).read()"
+    first, same, other = (tiny(tmp_path / name, body=body) for name in ("first", "same", "other"))
+    first.build(push=True)
+    assert same.build().oracle_episodes == 0
+    rate.write_text("high")
+    assert other.build().warnings == []
+    assert results(other)["odd"] == [{"word": "oddhigh"}]
+
+
+def test_a_run_with_a_mishap_cannot_be_pushed(folder, tmp_path):
+    project = tiny(tmp_path, body="if word == 'odd':\n    os.kill(os.getpid(), 9)")
+    with pytest.raises(bfcl.Error, match="never shared"):
+        bfcl.cache_push(project.build().run_id, store=project.store)
+    assert files_in(folder) == []
+
+
+def cut_short(handler, data):
+    handler.wfile.write(data[: len(data) // 2])
+    handler.close_connection = True
+
+
+def trickle(handler, data):
+    for byte in data:
+        handler.wfile.write(bytes([byte]))
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"status": 503}, "503"),
+        ({"status": 403}, "403"),
+        ({"delay_s": 5}, "timed out"),
+        ({"send": cut_short}, "broke off"),
+        ({"send": trickle}, "too slow"),
+    ],
+)
+def test_a_failing_remote_costs_one_warning_and_a_local_build(web, first, second, monkeypatch, fault, cause):
+    first.build(push=True)
+    web.requests.clear()
+    vars(web).update(fault)
+    monkeypatch.setenv("BFCL_REMOTE_TIMEOUT", "0.5")
+    result = second.build()
+    (warning,) = result.warnings
+    assert cause in warning and result.notes == [] and len(web.requests) <= 3
+    assert second.payloads() == first.payloads()
+
+
+def test_answers_that_each_beat_the_timeout_do_not_add_up_without_end(web, second, monkeypatch):
+    web.delay_s = 0.3
+    monkeypatch.setenv("BFCL_REMOTE_TIMEOUT", "1")
+    (warning,) = second.build().warnings
+    assert "too slow" in warning
+
+
+def test_the_command_warns_of_a_remote_that_is_down_and_fails_a_push(second, monkeypatch):
+    url = f"http://me:{SECRET}@127.0.0.1:{free_ports(1)[0]}/cache?token={SECRET}"
+    monkeypatch.setenv("BFCL_REMOTE_KEY", SECRET)
+    monkeypatch.setenv("BFCL_REMOTE_TIMEOUT", "0.2")
+    built, pushed = (
+        second.run("build", "--remote", url, "--json"),
+        second.run("cache", "push", "--remote", url),
+    )
+    assert built.returncode == 0 and built.stderr.count("warning:") == 1
+    assert "Connection refused" in json.loads(built.stdout)["warnings"][0]
+    assert pushed.returncode == 1 and pushed.stderr.startswith("error: http://127.0.0.1:")
+    assert SECRET not in built.stdout + built.stderr + pushed.stdout + pushed.stderr
+
+
+def test_the_commands_push_and_pull_and_leave_no_secret_anywhere(web, first, second, tmp_path, monkeypatch):
+    monkeypatch.setenv("BFCL_REMOTE", web.url.replace("//", f"//me:{SECRET}@") + f"/cache?token={SECRET}")
+    monkeypatch.setenv("BFCL_REMOTE_KEY", SECRET)
+    pushed = first.run("cache", "push", "--json")
+    (run_id,) = json.loads(pushed.stdout)["runs"]
+    done = [pushed, second.run("cache", "pull", run_id), second.run("restore", run_id), second.run("build")]
+    assert [each.returncode for each in done] == [0] * 4
+    assert (second.root / run_id / "run_manifest.json").exists()
+    assert not any(SECRET in each.stdout + each.stderr for each in done)
+    assert not [path for path in files_in(tmp_path) if SECRET.encode() in path.read_bytes()]
+
+
+@given(st.text(), st.sampled_from(["https://me:{}@host/cache", "https://host/cache?sig={}", "ftp://{}@host"]))
+def test_no_password_however_it_is_typed_is_shown(text, form):
+    try:
+        shown = Remote(form.format(SECRET + text + SECRET)).name
+    except bfcl.Error as error:
+        shown = str(error)
+    assert SECRET not in shown
+
+
+def test_signed_records_serve_readers_without_the_key_but_not_under_another_name(
+    folder, first, second, monkeypatch
+):
+    monkeypatch.setenv("BFCL_REMOTE_KEY", "key\n")
+    first.build(push=True)
+    monkeypatch.delenv("BFCL_REMOTE_KEY")
+    assert second.build().actions.executed == 0
+    assert second.json()["runtime"]["results_from"] == "unsigned_remote"
+    monkeypatch.setenv("BFCL_REMOTE_KEY", "key")
+    one, other = (str(path.relative_to(folder / "v1")) for path in files_in(folder / "v1/actions")[:2])
+    shutil.copy(folder / "v1" / one, folder / "v1" / other)
+    connection = Connection(Remote.required(None), "pull")
+    assert connection.read(one) and connection.read(other) is None
+
+
+@pytest.mark.parametrize("name", ["../../escaped", "ABSOLUTE", "stage_cache/../../../escaped"])
+def test_a_trees_names_cannot_leave_the_view(folder, first, second, tmp_path, name):
+    first.build(push=True)
+    connection = Connection(Remote.required(None), "push")
+    with open_store(first.store) as store:
+        record = store.actions.get(store.runs.all()[0].whole)
+        file = store.objects.get(store.runs.all()[0].files).files["benchmark.parquet"]
+    tree = encode({"files": {name.replace("ABSOLUTE", str(tmp_path / "escaped")): file}, "type": "tree"})
+    connection.upload(object_name(digest_of(tree)), tree)
+    result = json.loads(bytes(record.result))
+    result["value"]["files"] = f"blake3:{digest_of(tree)}"
+    connection.write(action_name(record.key), seal(msgspec.structs.replace(record, result=result)))
+    assert len(second.build().warnings) == 1
+    assert second.payloads() == first.payloads() and not list(tmp_path.rglob("escaped"))
+
+
+def test_a_record_cannot_name_a_path_as_a_digest(folder, first, second):
+    first.build(push=True)
+    with open_store(first.store) as store:
+        record = store.actions.get(store.runs.all()[0].whole)
+    body = encode(msgspec.structs.asdict(record) | {"outputs": [f"..{'/..' * 20}{first.config}"]})
+    Connection(Remote.required(None), "push").write(
+        action_name(record.key), digest_of(body).encode() + b"\n" + body
+    )
+    assert len(second.build().warnings) == 1 and first.config.exists()
+
+
+@pytest.mark.parametrize(
+    ("environment", "words"),
+    [
+        ({"BFCL_REMOTE": "ftp://host/cache"}, "s3://"),
+        ({"BFCL_REMOTE": "file://relative/cache"}, "s3://"),
+        ({"BFCL_REMOTE": "http://[broken"}, "s3://"),
+        ({"BFCL_REMOTE_KEY": ""}, "set but empty"),
+        ({"BFCL_REMOTE_TIMEOUT": "10s"}, "number of seconds"),
+    ],
+)
+def test_a_bad_setting_is_refused(folder, second, monkeypatch, environment, words):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    error = second.refusal()
+    assert error.status == 2 and words in str(error)
+
+
+def test_push_and_pull_say_what_they_lack(first, second, tmp_path):
+    def refusal(function, *runs, **options):
+        with pytest.raises(bfcl.Error) as caught:
+            function(*runs, config=second.config, store=second.store, **options)
+        return str(caught.value)
+
+    assert "BFCL_REMOTE" in refusal(bfcl.cache_push)
+    assert "No such file" in refusal(bfcl.cache_pull, "run", remote=tmp_path / "remote")
+    assert "Build first" in refusal(bfcl.cache_push, remote=tmp_path / "remote")
+    assert "full id" in refusal(bfcl.cache_pull, "run", remote=tmp_path / "remote")
