@@ -1,10 +1,13 @@
 """Choosing rows: within every hard limit, then as near the caps and mixes as can be, then the earliest."""
 
+from collections import Counter
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rules.quality.candidates import Candidates
-from rules.quality.goals import Goals
+from rules.quality.goals import Goals, capped
+from rules.quality.row_classes import grouped
 from rules.quality.selection_model import SelectionModel
 
 _REUSE_LIMITS = ("max_exact_surface_reuse", "max_execution_case_reuse", "min_exact_surface_ratio")
@@ -29,7 +32,8 @@ class Conflict(Struct, frozen=True):
 def balance(pool: Candidates, clusters: list[int | None], goals: Goals, size: int) -> Choice | Conflict:
     """Choose `size` of these rows. `clusters` gives the position of each row's representative."""
     # Labels alone make a tiny problem. The whole one can usually come as near, which spares two searches.
-    labels = SelectionModel(pool, [None] * len(clusters), _without(goals, *_REUSE_LIMITS), size)
+    stock = _usable(pool, goals)
+    labels = SelectionModel(stock, [None] * len(stock.rows), _without(goals, *_REUSE_LIMITS), size)
     if (misses := labels.least_misses()) is not None:
         model = SelectionModel(pool, clusters, goals, size)
         if model.take_earliest(misses):
@@ -40,6 +44,16 @@ def balance(pool: Candidates, clusters: list[int | None], goals: Goals, size: in
     is_nearest = model.program.is_proven
     model.take_earliest()
     return Choice(model.chosen(), is_nearest, model.program.is_proven)
+
+
+def _usable(pool: Candidates, goals: Goals) -> Candidates:
+    """Of each template, as many rows as the caps on texts and cases could let through."""
+    usable = []
+    for rows in grouped(pool.rows, lambda row: row.template_id).values():
+        by_text = capped(Counter(row.text for row in rows).values(), goals.max_exact_surface_reuse)
+        by_case = capped(Counter(row.case for row in rows).values(), goals.max_execution_case_reuse)
+        usable += rows[: min(by_text, by_case)]
+    return Candidates(pool.kinds, usable)
 
 
 def _conflict(

@@ -108,19 +108,17 @@ def size_of(pool: Candidates, goals: Goals) -> Size:
 
 def _bounds(pool: Candidates, kinds: Counter[Kind], goals: Goals) -> dict[str, int]:
     texts, cases = Counter(row.text for row in pool.rows), Counter(row.case for row in pool.rows)
-    diverse = _capped(texts.values(), goals.max_exact_surface_reuse)
+    diverse = capped(texts.values(), goals.max_exact_surface_reuse)
     if goals.surface_ratio:
         diverse = min(diverse, math.floor(len(texts) / goals.surface_ratio))
     bounds = {
         "insufficient_candidate_inventory": len(pool.rows),
-        "category_cap_limits_inventory": _capped(
+        "category_cap_limits_inventory": capped(
             by_bucket(kinds, "category").values(), goals.tasks_per_category
         ),
         "insufficient_surface_diversity": diverse,
-        "intent_cap_limits_inventory": _capped(
-            by_bucket(kinds, "intent").values(), goals.max_rows_per_intent
-        ),
-        "execution_case_cap_limits_inventory": _capped(cases.values(), goals.max_execution_case_reuse),
+        "intent_cap_limits_inventory": capped(by_bucket(kinds, "intent").values(), goals.max_rows_per_intent),
+        "execution_case_cap_limits_inventory": capped(cases.values(), goals.max_execution_case_reuse),
     }
     if goals.max_intent_share:
         categories = intents_by_category(kinds).values()
@@ -135,15 +133,15 @@ def intents_by_category(kinds: Mapping[Kind, int]) -> dict[str, Counter[str]]:
     return intents
 
 
-def _capped(sizes: Iterable[int], cap: int | None) -> int:
+def capped(sizes: Iterable[int], cap: int | None) -> int:
     return sum(sizes if cap is None else (min(size, cap) for size in sizes))
 
 
 def _most_shared(intents: Counter[str], goals: Goals) -> int:
     """The most rows that a category with these intents can have while none exceeds its share."""
-    stocks = [_capped([rows], goals.max_rows_per_intent) for rows in intents.values()]
-    size, share = _capped([sum(stocks)], goals.tasks_per_category), goals.intent_share
-    while (available := _capped(stocks, size * share.numerator // share.denominator)) < size:
+    stocks = [capped([rows], goals.max_rows_per_intent) for rows in intents.values()]
+    size, share = capped([sum(stocks)], goals.tasks_per_category), goals.intent_share
+    while (available := capped(stocks, size * share.numerator // share.denominator)) < size:
         size = available
     return size
 

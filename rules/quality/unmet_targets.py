@@ -56,7 +56,8 @@ class Unmet(Struct, frozen=True):
     def problem(self) -> Problem:
         why, mend = _EXPLANATIONS[self.reason]
         subject = "the benchmark" if self.dimension == "publication_count" else f"`{self.bucket}`"
-        cause = f"{subject} gets {self.actual:,} rows and not {self.target:,}, of {self.inventory:,}: {why}"
+        counts = f"{self.target:,} rows and has {self.actual:,} ({self.inventory:,} eligible)"
+        cause = f"{subject} should have {counts}: {why}"
         mend += ". With unmet_target_policy: publish_non_gold, it is published as it is."
         return Problem(f"task_generation.{_KEYS[self.dimension]}", cause, mend, self.reason)
 

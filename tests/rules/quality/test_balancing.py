@@ -107,7 +107,11 @@ def cost(pool, goals, chosen):
         actual = Counter(each for each in buckets if dimension != "tool_call_count" or each in mix)
         wanted = apportion(mix, actual.total())
         deviation += sum(abs(actual[name] - wanted[name]) for name in {*actual, *wanted})
-    return sum(max(0, count - (goals.tasks_per_category or count)) for count in categories), deviation, sum(chosen)
+    return (
+        sum(max(0, count - (goals.tasks_per_category or count)) for count in categories),
+        deviation,
+        sum(chosen),
+    )
 
 
 def selections(pool, clusters, goals, size):
@@ -126,7 +130,9 @@ def check_against_brute_force(seed):
     limits = [key for key in goals.__struct_fields__ if key.startswith(("max_", "min_", "coverage"))]
     named = replace(goals, **{key: None for key in limits if key not in outcome.limits})
     assert not selections(pool, clusters, named, size), seed
-    assert all(selections(pool, clusters, replace(named, **{key: None}), size) for key in outcome.limits), seed
+    assert all(selections(pool, clusters, replace(named, **{key: None}), size) for key in outcome.limits), (
+        seed
+    )
     sizes = [smaller for smaller in range(1, size) if selections(pool, clusters, goals, smaller)]
     assert outcome.feasible_size == max(sizes, default=None), seed
     return Conflict
@@ -147,7 +153,10 @@ def test_a_search_cut_short_obeys_the_limits_and_claims_only_what_is_true(monkey
         pool, clusters, goals, size = random_case(seed)
         if possible := selections(pool, clusters, goals, size):
             choice = balance(pool, clusters, goals, size)
-            best, found = min(cost(pool, goals, each) for each in possible), cost(pool, goals, choice.positions)
+            best, found = (
+                min(cost(pool, goals, each) for each in possible),
+                cost(pool, goals, choice.positions),
+            )
             assert tuple(choice.positions) in possible
             assert found[:2] == best[:2] or not choice.is_nearest
             assert found == best or not choice.is_earliest
@@ -156,7 +165,9 @@ def test_a_search_cut_short_obeys_the_limits_and_claims_only_what_is_true(monkey
 
 
 def test_large_classes_get_the_counts_that_trying_every_split_gives():
-    pool = pool_of(a=({}, 300), b=({"difficulty": "hard", "category": "post"}, 200), c=({"category": "post"}, 250))
+    pool = pool_of(
+        a=({}, 300), b=({"difficulty": "hard", "category": "post"}, 200), c=({"category": "post"}, 250)
+    )
     random.Random(1).shuffle(pool.rows)
     goals = Goals(tasks_per_category=230, mixes={"difficulty": {"easy": 0.6, "hard": 0.4}})
     a, b, c = ([at for at, row in enumerate(pool.rows) if row.template_id == name] for name in "abc")

@@ -21,7 +21,11 @@ KIND = Kind("ask", "desk", "[]", "[]", "easy", "single_turn", "1", "single_turn"
     ("slots", "text", "masked"),
     [
         ({"id": "PX-1"}, "  Where is\n PX-1,  or px-1? ", "Where is <id>, or px-1?"),
-        ({"city": "York", "to": "New York"}, "York to New York, not Yorkshire", "<city> to <to>, not Yorkshire"),
+        (
+            {"city": "York", "to": "New York"},
+            "York to New York, not Yorkshire",
+            "<city> to <to>, not Yorkshire",
+        ),
         ({"n": 5}, "5kg, not 15, 50 or 5.5", "<n>kg, not 15, 50 or 5.5"),
         ({"sum": 1500000, "n": 500}, "1,500,000 in 500 days", "<sum> in <n> days"),
         ({"b": 2, "a": 2}, "2 by 2", "<a> by <a>"),
@@ -30,7 +34,9 @@ KIND = Kind("ask", "desk", "[]", "[]", "easy", "single_turn", "1", "single_turn"
     ],
 )
 def test_values_are_masked_as_whole_tokens_longest_first(slots, text, masked):
-    assert masked_text(Task("t", 0, 0, slots, [], []), Surface([Said("user", text)]), "en") == f"[user] {masked}"
+    assert (
+        masked_text(Task("t", 0, 0, slots, [], []), Surface([Said("user", text)]), "en") == f"[user] {masked}"
+    )
 
 
 def test_a_corrected_value_is_masked_and_the_assistant_is_left_out():
