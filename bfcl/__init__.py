@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from bfcl.api.cache import cache_fsck as cache_fsck
     from bfcl.api.cache import cache_gc as cache_gc
     from bfcl.api.cache import cache_stats as cache_stats
+    from bfcl.api.cat import cat as cat
+    from bfcl.api.diff import diff as diff
     from bfcl.api.dry_run import dry_run as dry_run
     from bfcl.api.evaluate import EvalResult as EvalResult
     from bfcl.api.evaluate import evaluate as evaluate
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from bfcl.api.lint import lint as lint
     from bfcl.api.preview import Preview as Preview
     from bfcl.api.preview import preview as preview
+    from bfcl.api.report import report as report
     from bfcl.api.runs import log as log
     from bfcl.api.runs import restore as restore
     from bfcl.api.schema import schema as schema
@@ -31,8 +34,11 @@ if TYPE_CHECKING:
     from bfcl.api.serve import serve as serve
     from bfcl.api.sharing import cache_pull as cache_pull
     from bfcl.api.sharing import cache_push as cache_push
+    from bfcl.api.show import show as show
+    from bfcl.api.uses import uses as uses
     from bfcl.api.verify import verify as verify
     from bfcl.api.watch import watch as watch
+    from bfcl.api.why import why as why
     from store.errors import Error as Error
     from store.errors import Problem as Problem
 else:
@@ -50,6 +56,8 @@ else:
         "cache_pull": "bfcl.api.sharing",
         "cache_push": "bfcl.api.sharing",
         "cache_stats": "bfcl.api.cache",
+        "cat": "bfcl.api.cat",
+        "diff": "bfcl.api.diff",
         "dry_run": "bfcl.api.dry_run",
         "evaluate": "bfcl.api.evaluate",
         "graph": "bfcl.api.graph",
@@ -57,12 +65,16 @@ else:
         "lint": "bfcl.api.lint",
         "log": "bfcl.api.runs",
         "preview": "bfcl.api.preview",
+        "report": "bfcl.api.report",
         "restore": "bfcl.api.runs",
         "schema": "bfcl.api.schema",
-        "serve": "bfcl.api.serve",
         "score_bundle": "bfcl.api.score_bundle",
+        "serve": "bfcl.api.serve",
+        "show": "bfcl.api.show",
+        "uses": "bfcl.api.uses",
         "verify": "bfcl.api.verify",
         "watch": "bfcl.api.watch",
+        "why": "bfcl.api.why",
         "write_schemas": "bfcl.api.init",
     }
     __all__ = list(_MODULES)

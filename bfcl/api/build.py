@@ -112,6 +112,10 @@ def build(
         finally:
             result.count(engine.effort)
             result.warnings += filter(None, [engine.warning()])
+        if result.run_id and engine.effort.executed:
+            from bfcl.audit.archive import update_index
+
+            update_index(engine.store)
     return result
 
 

@@ -4,11 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from bfcl.api.workspace import StrPath, user_errors
+from bfcl.api.workspace import StrPath, open_engine, user_errors
+from bfcl.audit import rebuilding
+from bfcl.audit.rebuilding import Rebuilt
 from rules.evaluate.names import EVAL_MANIFEST
 from rules.publish.names import MANIFEST
 from rules.publish.verification import verify_publication
+from store.engine import Progress
 from store.errors import FAILURE, Error
 
 
@@ -16,11 +20,32 @@ class Verified(Struct, frozen=True):
     kind: str
     id: str
     rows: int
+    rebuilt: Rebuilt | None = None
 
 
-def verify(directory: StrPath) -> Verified:
-    """Check that a directory is what its manifest says, with no store. Raises `Error` if it is not."""
-    folder = Path(directory)
+def verify(
+    directory: StrPath,
+    *,
+    rebuild: bool = False,
+    jobs: int | None = None,
+    store: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Verified:
+    """Check that a directory is what its manifest says. Raises `Error` if it is not.
+
+    Only `rebuild` needs a store: it makes a publication again from the inputs that are recorded there, with
+    no cached result, and confirms the hash of every file.
+    """
+    verified = _checked(folder := Path(directory))
+    if not rebuild:
+        return verified
+    if verified.kind != "publication":
+        raise Error.at(folder, "is no publication, so it cannot be rebuilt", "Leave out --rebuild.")
+    with open_engine(store, jobs=jobs, progress=progress) as engine:
+        return replace(verified, rebuilt=rebuilding.rebuild(folder, engine))
+
+
+def _checked(folder: Path) -> Verified:
     for manifest, check in _CHECKS.items():
         if (folder / manifest).exists():
             with user_errors():

@@ -1,0 +1,142 @@
+"""What the provenance index holds of a run.
+
+An entry's members are places in the run's `rows` entry, which lists its published or scored tasks.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import partial
+from zlib import crc32
+
+from bfcl.audit import fixtures, tables
+from bfcl.audit.releases import KINDS, Evaluation, Publication, Release, of_run, pack_name
+from bfcl.audit.stages import INSTANCES, RENDERED
+from store.digests import Ref, digest_of, encode
+from store.objects import File, Objects
+from store.provenance import Entry, Section
+from store.runs import Run, Step
+
+VERSION = 1  # Raise it with any change to the entries, and each store indexes its runs again.
+
+
+def describe(objects: Objects, run: Run) -> Iterator[Section]:
+    if run.kind not in KINDS:
+        return
+    release = of_run(run, objects)
+    yield Section(digest_of(encode(run)), partial(_own, release, run))
+    yield Section(run.trace.digest, partial(_steps, objects, run.trace))
+    ids = list(dict.fromkeys(tables.task_ids(release, release.table))) if release.has(release.table) else []
+    listing = digest_of(encode(ids))
+    yield Section(listing, lambda: [Entry("", "rows", members=ids)])
+    if isinstance(release, Publication):
+        # No table here holds wording, so a run that only rewords shares this, the largest section.
+        sources = INSTANCES, *fixtures.EPISODES, fixtures.FIXTURES, fixtures.PACK_MANIFEST
+        key = digest_of(encode([listing, *(release.files[name] for name in sources)]))
+        yield Section(key, partial(_tasks, release, ids))
+
+
+def bare(content_hash: str) -> str:
+    return content_hash.removeprefix("sha256:").removeprefix("blake3:")
+
+
+def _own(release: Release, run: Run) -> Iterator[Entry]:
+    for name in {bare(run.id), run.id.rpartition("-")[2], run.files.digest}:
+        yield Entry(name, "run")
+    for name, file in release.files.items():
+        yield from _hashes(file, "file", name)
+    for ref in (run.trace, run.recipe):
+        yield Entry(ref.digest, "object")
+    yield from _inputs(release, run)
+    yield from _models(release)
+    if release.source_id:
+        yield Entry(release.source_id, "source", "partial" * _is_partial(release))
+    if isinstance(release, Evaluation):
+        yield from (Entry(bare(each.aggregate_hash), "run") for each in release.manifest.candidates)
+
+
+def _is_partial(release: Release) -> bool:
+    return isinstance(release, Evaluation) and release.manifest.partial
+
+
+def _hashes(file: File, kind: str, label: str, members: list[int] | None = None) -> list[Entry]:
+    return [Entry(name, kind, label, members) for name in (file.content.digest, file.sha256)]
+
+
+def _inputs(release: Release, run: Run) -> Iterator[Entry]:
+    cases = None
+    if isinstance(release, Publication):
+        cases = release.roles()["validation_cases"]
+        for name in (bare(release.manifest.pack.content_hash), run.inputs.digest):
+            yield Entry(name, "input", "the pack")
+    for entry, file in release.objects.get(run.inputs).files.items():
+        members: list[int] | None = (
+            [] if pack_name(entry) == cases else None
+        )  # Only the gate reads the cases.
+        yield from _hashes(file, "input", pack_name(entry), members)
+        yield Entry(pack_name(entry), "input_name", file.sha256, members)
+
+
+def _models(release: Release) -> Iterator[Entry]:
+    for model in release.models():
+        members = None
+        if model.role == "paraphrase":
+            authors = tables.read(release, release.table, "paraphrase_model")[0].to_pylist()
+            members = [place for place, author in enumerate(authors) if author]
+        yield from (Entry(name, "model", model.role, members) for name in (model.name, *model.aliases))
+
+
+def _steps(objects: Objects, trace: Ref[list[Step]]) -> Iterator[Entry]:
+    entries: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for step in objects.get(trace):
+        record = step.record
+        entries[record.key, "action"].add(step.subject)
+        for digest in (*record.outputs, *([record.evidence.digest] if record.evidence else ())):
+            entries[digest, "object"].add(step.subject)
+        for name, value in record.discovered.items():
+            if name.startswith(("file:", "path:")):
+                entries[value, "input"].add(name.partition(":")[2])
+    for (name, kind), labels in entries.items():
+        yield Entry(name, kind, min(labels) if len(labels) == 1 or kind == "input" else "")
+
+
+def _tasks(publication: Publication, published: list[str]) -> Iterator[Entry]:
+    places = {task_id: place for place, task_id in enumerate(published)}
+    members: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    for task_id, template_id, shard, tools in _origins(publication):
+        own = [places[task_id]] if task_id in places else []
+        yield Entry(task_id, "task", shard, own)
+        for key in ((template_id, "template"), (shard, "shard"), *((tool, "tool") for tool in tools)):
+            members[key] += own
+    yield from (Entry(name, kind, name, sorted(found)) for (name, kind), found in members.items())
+    yield Entry("", "gold", members=_gold_checksums(publication, places))
+    for row, ids in fixtures.touching(publication, fixtures.keyed_rows(publication)[0]).items():
+        yield Entry(row[1], "row", fixtures.label(row), sorted(places[each] for each in ids & places.keys()))
+
+
+def _gold_checksums(publication: Publication, places: dict[str, int]) -> list[int]:
+    """Of each published task's calls and results: enough to tell which of them an edit changed."""
+    checksums = [0] * len(places)
+    for name, column in fixtures.EPISODES.items():
+        for group in tables.groups(publication, name, "task_id", column):
+            for task_id, text in zip(group[0].to_pylist(), group[1].cast("binary").to_pylist(), strict=True):
+                if (place := places.get(task_id)) is not None:
+                    checksums[place] = crc32(text, checksums[place])
+    return checksums
+
+
+def _origins(publication: Publication) -> Iterator[tuple[str, str, str, list[str]]]:
+    """Each task, dropped or not, with its template, its shard and its tools. A variant has its base's."""
+    from rules.generate.expand import SHARD_SIZE
+
+    counts, tools, origins = Counter[str](), {}, {}
+    instances = tables.read(publication, INSTANCES, "task_id", "template_id", "tools_present")
+    pairs = zip(instances[0].to_pylist(), instances[1].to_pylist(), strict=True)
+    for number, (task_id, template_id) in enumerate(pairs):
+        if template_id not in tools:
+            tools[template_id] = instances[2][number].as_py()
+        shard = f"{template_id}#{counts[template_id] // SHARD_SIZE}"
+        origins[task_id] = template_id, shard, tools[template_id]
+        counts[template_id] += 1
+    rendered = tables.read(publication, RENDERED, "task_id", "base_task_id")
+    for task_id, base in zip(rendered[0].to_pylist(), rendered[1].to_pylist(), strict=True):
+        yield task_id, *origins[base]

@@ -1,0 +1,141 @@
+"""What is behind a file or a score."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+from msgspec import Struct
+
+from bfcl.audit.archive import Archive
+from bfcl.audit.releases import Model, Publication, Release, pack_name
+from rules.canonical import Json
+from store.errors import FAILURE, Error
+from store.lineage import behind
+from store.objects import File
+from store.provenance import Hit
+from store.runs import Run, Step
+
+# The config keys, or whole blocks, that each stage reads.
+_SETTINGS = {
+    "prepare": ("oracle_pack", "oracle_runtime", "random_seed", "surface_generation", "lineage.policy"),
+    "reference_profile": ("reference_benchmark", "lineage.roles.profile"),
+    "expand": ("random_seed", "task_generation"),
+    "render": ("surface_generation", "lineage.profile_influenced_surface", "lineage.roles.paraphrase"),
+    "surface_quality": (
+        "surface_quality_validation",
+        "lineage.judge_advisory",
+        "lineage.roles.surface_judge",
+    ),
+    "dedup_balancing": ("semantic_deduplication_config", "task_generation"),
+    "final_output": ("expt_name", "exports"),
+}
+_ROLE_STAGES = {
+    "profile": "reference_profile",
+    "paraphrase": "render",
+    "surface_judge": "surface_quality",
+    "embedding": "dedup_balancing",
+}
+
+
+class Action(Struct, frozen=True):
+    stage: str
+    rule: str
+    subject: str
+    key: str
+
+    @classmethod
+    def of(cls, step: Step) -> Self:
+        return cls(step.stage, step.record.action.rule.partition(":")[2], step.subject, step.record.key)
+
+
+class Hashed(Struct, frozen=True):
+    name: str
+    sha256: str
+    blake3: str
+
+    @classmethod
+    def of(cls, name: str, file: File) -> Self:
+        return cls(name, file.sha256, file.content.digest)
+
+
+class Origin(Struct, frozen=True, tag="origin", tag_field="kind"):
+    """A translation or a score rests on a publication, whose own origin is `source`."""
+
+    subject: str
+    file: Hashed | None
+    run_id: str
+    run_kind: str
+    created_at: str
+    actions: list[Action]
+    inputs: list[Hashed]  # The pack's files, or the manifests of what was translated or scored.
+    environment: dict[str, str]  # Libraries, and what pack code loaded from outside its tree.
+    config: Json
+    models: list[Model]
+    source_run_id: str | None
+    source: "Origin | None"
+    other_runs: list[str]  # Those that have the very same bytes.
+
+
+def origin(archive: Archive, hits: list[Hit]) -> Origin:
+    hit = hits[0]
+    if hit.kind == "input":
+        cause = f"is an input of the run {hit.run.id}, so nothing is behind it"
+        raise Error.at(hit.label, cause, "`bfcl uses` says what depends on it.", status=FAILURE)
+    subject = {"run": "the run", "file": hit.label}.get(hit.kind, f"{hit.kind} {hit.name}")
+    wanted = hit.name if hit.kind in ("action", "object") else None
+    return _origin(archive, archive.of(hit), subject, wanted, [each.run.id for each in hits[1:]])
+
+
+def flattened(settings: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is set, by its dotted key."""
+    if isinstance(settings, list) and any(isinstance(each, dict) for each in settings):
+        settings = dict(enumerate(settings))
+    if isinstance(settings, dict):
+        for key, value in settings.items():
+            yield from flattened(value, f"{path}.{key}" if path else str(key))
+    elif settings not in (None, []):
+        yield path, settings
+
+
+def _origin(
+    archive: Archive, release: Release, subject: str, wanted: str | None, others: list[str]
+) -> Origin:
+    run = release.run
+    assert run
+    file = release.files.get(subject)
+    steps = _steps(release, run, file.content.digest if file else wanted)
+    config, models = dict(flattened(release.settings() or {})), release.models()
+    if isinstance(release, Publication):
+        stages = {step.stage for step in steps}
+        read = tuple(f"{key}." for stage in stages for key in _SETTINGS.get(stage, ()))
+        config = {key: value for key, value in config.items() if f"{key}.".startswith(read)}
+        models = [model for model in models if _ROLE_STAGES[model.role] in stages]
+    inputs = release.objects.get(run.inputs).files
+    source = archive.source(release)
+    return Origin(
+        subject,
+        Hashed.of(subject, file) if file else None,
+        run.id,
+        run.kind,
+        run.created_at,
+        [Action.of(step) for step in steps],
+        [Hashed.of(pack_name(name), each) for name, each in inputs.items()],
+        _environment(steps),
+        config,
+        models,
+        release.source_id,
+        _origin(archive, source, source.table, None, []) if source else None,
+        others,
+    )
+
+
+def _steps(release: Release, run: Run, wanted: str | None) -> list[Step]:
+    """What no one action made, such as a manifest, speaks of the whole build."""
+    trace = release.objects.get(run.trace)
+    return behind(trace, lambda step: wanted == step.record.key or wanted in step.record.outputs) or trace
+
+
+def _environment(steps: list[Step]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for record in (step.record for step in steps):
+        found |= {"bfcl's rules": record.action.code, **record.action.libraries, **record.discovered}
+    return dict(sorted(found.items()))

@@ -1,0 +1,266 @@
+"""A publication, translation or evaluation, read from its directory or from the store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from rules.canonical import Json
+from rules.evaluate import names as evaluation
+from rules.publish.names import MANIFEST, PUBLISHED, artifact_key
+from store.errors import FAILURE, Error
+from store.objects import File, Objects
+from store.runs import Run
+
+T = TypeVar("T")
+
+_USUAL_ROLES = {
+    "tools": "tools.json",
+    "fixtures": "fixtures.json",
+    "templates": "task_templates.yaml",
+    "validation_cases": "validation_cases.yaml",
+}
+
+
+def pack_name(entry: str) -> str:
+    """A snapshot's entry, as the pack's author knows it."""
+    return entry.removeprefix("tree/")
+
+
+class Model(Struct, frozen=True):
+    role: str
+    name: str
+    aliases: list[str] = []
+
+
+class _Role(Struct, frozen=True):
+    enabled: bool = True
+    alias: str | None = None
+    canonical_id: str | None = None
+    model: str | None = None
+    model_identity: Json | None = None
+
+    def named(self, role: str) -> Model:
+        names = self.canonical_id, self.alias, self.model, (self.model_identity or {}).get("model")
+        name, *aliases = [each for each in dict.fromkeys(names) if each] or [role]
+        return Model(role, name, aliases)
+
+
+class _Pack(Struct, frozen=True):
+    pack_id: str
+    version: str
+    content_hash: str
+    files: dict[str, str]
+
+
+class _RunManifest(Struct, frozen=True):
+    run_id: str
+    created_at: str
+    pipeline_version: str
+    runtime: Json
+    pack: _Pack
+    models: dict[str, _Role]
+    semantic_deduplication: Json
+    resolved_config_hash: str
+    gold_eligible: bool
+    artifacts: dict[str, Json]
+
+
+class _Table(Struct, frozen=True):
+    file: str
+
+
+class _TranslationManifest(Struct, frozen=True):
+    translation_id: str
+    source_run_id: str
+    language: str
+    benchmark: _Table
+    model: _Role
+
+
+class _Candidate(_Role, frozen=True):
+    aggregate_hash: str = ""
+
+
+class _EvalReport(Struct, frozen=True):
+    eval_run_id: str
+    source_run_id: str
+    created_at: str
+    protocol: str
+    eval_scope: str
+    partial: bool
+    candidates: list[_Candidate]
+
+
+@dataclass
+class Release:
+    """With a `directory`, files are read as they are there. `run` is None if the store does not know it."""
+
+    objects: Objects
+    run: Run | None = None
+    directory: Path | None = None
+    _verified: dict[str, Path] = field(default_factory=dict)
+
+    kind: ClassVar[str]
+    marker: ClassVar[str]  # The file that says what a directory is.
+
+    @property
+    def id(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def table(self) -> str:
+        """The file whose rows are its tasks."""
+        raise NotImplementedError
+
+    @property
+    def source_id(self) -> str | None:
+        """The publication that it was made from."""
+        return None
+
+    def models(self) -> list[Model]:
+        raise NotImplementedError
+
+    def settings(self) -> Json | None:
+        """Its config with the defaults, if that is on record."""
+        return msgspec.json.decode(self.objects.get(self.run.recipe), type=Json) if self.run else None
+
+    @cached_property
+    def files(self) -> dict[str, File]:
+        """As the store has them."""
+        return self.objects.get(self.run.files).files if self.run else {}
+
+    def has(self, name: str) -> bool:
+        return (self.directory / name).is_file() if self.directory else name in self.files
+
+    def path(self, name: str) -> Path:
+        if not self.has(name):
+            raise Error.at(self.place(name), "is missing", "This answer needs it.", status=FAILURE)
+        if self.directory:
+            return self.directory / name
+        if name not in self._verified:
+            self._verified[name] = self.objects.path(self.files[name].content)
+        return self._verified[name]
+
+    def place(self, name: str) -> str:
+        return f"{self.directory or (self.run and self.run.id)}/{name}"
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path(name)
+        except (ValueError, LookupError, OSError, RecursionError, msgspec.DecodeError) as error:
+            mend = "`bfcl verify` checks the directory."
+            raise Error.at(self.place(name), f"cannot be read: {error}", mend, status=FAILURE) from None
+
+    def json(self, name: str, kind: type[T]) -> T:
+        with self.reading(name) as path:
+            return msgspec.json.decode(path.read_bytes(), type=kind)
+
+
+class Publication(Release):
+    kind, marker = "generation", MANIFEST
+
+    @cached_property
+    def manifest(self) -> _RunManifest:
+        return self.json(self.marker, _RunManifest)
+
+    @property
+    def id(self) -> str:
+        return self.manifest.run_id
+
+    @property
+    def table(self) -> str:
+        return PUBLISHED
+
+    def has(self, name: str) -> bool:
+        # A stage file that the manifest does not list is no part of this run.
+        is_listed = (key := artifact_key(name)) is None or key in self.manifest.artifacts
+        return is_listed and super().has(name)
+
+    def models(self) -> list[Model]:
+        roles = [role.named(name) for name, role in self.manifest.models.items() if role.enabled]
+        embedder = self.manifest.semantic_deduplication.get("model_identifier")
+        return [*roles, Model("embedding", embedder)] if embedder else roles
+
+    def settings(self) -> Json | None:
+        return self._request["recipe"]["settings"] if self._request else None
+
+    def roles(self) -> dict[str, str]:
+        """The pack's files by role. Only the store knows where a pack departs from the usual names."""
+        if not self._request:
+            return _USUAL_ROLES
+        return {role: pack_name(entry) for role, entry in self._request["pack"]["roles"].items()}
+
+    @cached_property
+    def _request(self) -> Json | None:
+        return super().settings()
+
+
+class Translation(Release):
+    kind, marker = "translation", "translation_manifest.json"
+
+    @cached_property
+    def manifest(self) -> _TranslationManifest:
+        return self.json(self.marker, _TranslationManifest)
+
+    @property
+    def id(self) -> str:
+        return self.run.id if self.run else self.manifest.translation_id
+
+    @property
+    def table(self) -> str:
+        return Path(self.manifest.benchmark.file).name
+
+    @property
+    def source_id(self) -> str:
+        return self.manifest.source_run_id
+
+    def models(self) -> list[Model]:
+        return [self.manifest.model.named("translator")]
+
+
+class Evaluation(Release):
+    kind, marker = "evaluation", evaluation.REPORT
+
+    @cached_property
+    def manifest(self) -> _EvalReport:
+        return self.json(self.marker, _EvalReport)
+
+    @property
+    def id(self) -> str:
+        return self.manifest.eval_run_id
+
+    @property
+    def table(self) -> str:
+        return evaluation.RESULTS
+
+    @property
+    def source_id(self) -> str:
+        return self.manifest.source_run_id
+
+    def models(self) -> list[Model]:
+        settings = self.settings()
+        served = {each["alias"]: each["model"] for each in settings["candidates"]}
+        candidates = [
+            msgspec.structs.replace(each, model=served.get(each.alias)).named("candidate")
+            for each in self.manifest.candidates
+        ]
+        judge = settings["scoring"].get("judge")
+        return [*candidates, Model("judge", judge["model"])] if judge else candidates
+
+    def settings(self) -> Json:
+        settings: Json = self.json(evaluation.RESOLVED_CONFIG, Json)["semantic_payload"]
+        return settings
+
+
+KINDS: dict[str, type[Release]] = {each.kind: each for each in (Publication, Translation, Evaluation)}
+
+
+def of_run(run: Run, objects: Objects) -> Release:
+    return KINDS[run.kind](objects, run)
