@@ -92,16 +92,16 @@ class Engine:
             yield Scheduler(self, executor)
 
     def whole(
-        self, action: Action, kind: type[T], build: Callable[["Scheduler"], T]
+        self, action: Action, kind: type[T], build: Callable[["Scheduler"], T], *, reuse: bool = True
     ) -> tuple[T, Ref[list[Step]]]:
         """Cache a whole build as one action, so that finding nothing to do costs one lookup at any size.
 
-        `action` must cover the code of `build` and all that it reads. The record inherits what the steps
-        discovered, and their libraries' versions as inputs named `library:<name>`.
+        `action` must cover the code of `build` and all that it reads, or `reuse` be off. The record inherits
+        what the steps discovered, and their libraries' versions as inputs named `library:<name>`.
         """
         key, shape = action.key(), _Whole[kind]  # type: ignore[valid-type]
-        local = self.rebuilder.reusable(key)
-        record = local or self._borrowed(key, shape)
+        local = self.rebuilder.reusable(key) if reuse else None
+        record = local or (self._borrowed(key, shape) if reuse else None)
         cached: _Whole[T] | None = decode(record.result, shape) if record else None
         effort = self.effort
         if record and cached and self.mode == "build":

@@ -47,7 +47,7 @@ class Pending(Generic[T_co]):
 class Scheduler:
     def __init__(self, engine: Engine, executor: Executor) -> None:
         self.asked: dict[ActionKey, Pending[Any]] = {}
-        self._engine = engine
+        self.engine = engine
         self._executor = executor
         self._finished: SimpleQueue[Pending[Any]] = SimpleQueue()
         self._begun: Counter[str] = Counter()
@@ -58,7 +58,7 @@ class Scheduler:
         inputs: dict[Digest, None] = {}
         arguments = msgspec.Raw(encode(rule, inputs.setdefault))
         libraries = {name: library_version(name) for name in ("msgspec", *rule.libraries)}
-        action = Action(rule_name(type(rule)), self._engine.code, libraries, arguments)
+        action = Action(rule_name(type(rule)), self.engine.code, libraries, arguments)
         key = action.key()
         if key not in self.asked:
             self.asked[key] = Pending(stage, subject, key, action, list(inputs), output_type(type(rule)))
@@ -95,16 +95,16 @@ class Scheduler:
         return [Step(each.stage, each.subject, each.record) for each in self.asked.values() if each.record]
 
     def _begin(self, pending: Pending[Any], rule: Rule[Any]) -> None:
-        pending.record = self._engine.rebuilder.reusable(pending.key)
+        pending.record = self.engine.rebuilder.reusable(pending.key)
         pending.is_stale = pending.record is None
-        if pending.record and self._engine.mode != "check":
-            self._engine.effort.local_hits += 1
-        elif self._engine.mode == "dry" and not rule.is_cheap:
+        if pending.record and self.engine.mode != "check":
+            self.engine.effort.local_hits += 1
+        elif self.engine.mode == "dry" and not rule.is_cheap:
             pending.failure = Unknown(pending.stage)
         else:
             self._report(pending.stage, self._begun)
-            if pending.is_stale and (downloads := self._engine.downloads):
-                holds = self._engine.rebuilder.holds
+            if pending.is_stale and (downloads := self.engine.downloads):
+                holds = self.engine.rebuilder.holds
                 self._await(pending, downloads.start_borrowing(pending.key, pending.kind, holds))
             else:
                 self._await(pending, self._executor.submit(pending.action))
@@ -120,9 +120,9 @@ class Scheduler:
         if isinstance(outcome, Returned):
             outcome = self._executor.perform_here(pending.action)
         match outcome:
-            case Record() if self._engine.mode != "check":
+            case Record() if self.engine.mode != "check":
                 pending.record, pending.is_stale = outcome, False
-                self._engine.effort.remote_hits += 1
+                self.engine.effort.remote_hits += 1
             case Record() | None:
                 pending.record = outcome
                 self._await(pending, self._executor.submit(pending.action))
@@ -149,17 +149,17 @@ class Scheduler:
             done.replies,
             done.origin,
         )
-        effort = self._engine.effort
+        effort = self.engine.effort
         effort.executed += 1
         effort.counts.update(done.counts)
         effort.mishaps += done.mishaps
-        if done.mishaps or self._engine.mode == "dry":
+        if done.mishaps or self.engine.mode == "dry":
             return
         if cached and cached.result != result:
             effort.evicted.append(f"{pending.stage} {pending.subject}".strip() + f" ({pending.key[:12]})")
-        self._engine.store.actions.put(pending.record)
+        self.engine.store.actions.put(pending.record)
 
     def _report(self, stage: str, counter: Counter[str]) -> None:
         counter[stage] += 1
-        if self._engine.progress:
-            self._engine.progress(stage, self._ended[stage], self._begun[stage])
+        if self.engine.progress:
+            self.engine.progress(stage, self._ended[stage], self._begun[stage])

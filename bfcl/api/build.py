@@ -139,7 +139,7 @@ def _attempt(
     if skip_until:
         _check_resumable(workspace, request, stage_named(skip_until, workspace.config, "skip_until"))
     try:
-        built, trace = fulfil(request, workspace.engine)
+        built, trace = fulfil(request, workspace.engine, workspace.config.experiment_dir)
     except Halted as halted:
         publisher.show_failure(halted)
         raise

@@ -49,7 +49,9 @@ class Forecast(Struct, frozen=True):
             for (rule, reasons), subjects in _grouped(stage.actions).items():
                 lines.append(f"    {rule}{_listed(subjects)}: {', '.join(reasons)}")
         if self.model_requests:
-            lines.append(f"{self.model_requests:,} model requests would be sent.")
+            lines.append(
+                f"{self.model_requests:,} model requests would be sent, at most and not counting retries."
+            )
         return "\n".join(lines if self.status == "stale" else ["Up to date."])
 
 
@@ -77,7 +79,7 @@ def _forecast(workspace: Workspace, target: str) -> Forecast:
     objects, waiting = engine.store.objects, set()
     stages = stages_through(target, request.recipe.settings)
     with engine.scheduler() as scheduler:
-        build = begin(request, scheduler, objects)
+        build = begin(request, scheduler, objects, workspace.config.experiment_dir)
         for stage in stages:
             try:
                 TARGETS[stage].make(build)
@@ -95,8 +97,8 @@ def _forecast(workspace: Workspace, target: str) -> Forecast:
         )
     files = differences(repr(last.pack.files), repr(request.pack.files), objects) if last else []
     keys = differences(last.recipe.written, request.recipe.written, objects) if last else []
-    status: Literal["up_to_date", "stale"] = "stale" if stale or files or keys else "up_to_date"
-    requests = engine.effort.counts["model_requests"]
+    requests = sum(build.model_requests.values())
+    status: Literal["up_to_date", "stale"] = "stale" if stale or requests or files or keys else "up_to_date"
     return Forecast(status, [workspace.layout.place(name) for name in files], keys, forecasts, requests)
 
 

@@ -13,10 +13,9 @@ import msgspec
 import bfcl
 import rules
 import store
-from bfcl.api.unsupported import refuse_unsupported
 from bfcl.targets.results import Built, Request
 from rules.config.loading import Config
-from rules.documents.text import suggestion
+from rules.documents.text import read_file, suggestion
 from rules.oracle.outside import observe
 from rules.pack.snapshot import Layout, locate
 from rules.publish.names import MANIFEST, STAGES, is_built
@@ -39,7 +38,9 @@ Overrides = Mapping[str, object]
 
 DEFAULT_CONFIG = "bfcl.yaml"
 
-_CONFIG_KEY = re.compile(r"(oracle_runtime|lineage|exports|surface_\w+|task_generation|semantic_\w+)(\.\w+)+")
+_CONFIG_KEY = re.compile(
+    r"(oracle_runtime|reference_benchmark|lineage|exports|surface_\w+|task_generation|semantic_\w+)(\.\w+)+"
+)
 
 
 def program_digest() -> Digest:
@@ -113,7 +114,6 @@ class Workspace:
         layout = locate(config)
         if engine.store.root.is_relative_to(layout.root):
             raise Error.at(engine.store.root, "the store is inside the pack", "Choose a folder outside it.")
-        refuse_unsupported(config, layout)
         return cls(config, engine, layout)
 
     def stage(self, target: str | None) -> str:
@@ -126,7 +126,22 @@ class Workspace:
             from rules.quality.embedding_model import snapshot_weights
 
             weights = snapshot_weights(self.config, objects)
-        return Request(self.config.recipe(), self.layout.snapshot(objects), stage, weights)
+        return Request(self.config.recipe(), self.layout.snapshot(objects), stage, weights, self._samples())
+
+    def _samples(self) -> Ref[bytes] | None:
+        if (reference := self.config.settings.reference_benchmark) is None:
+            return None
+        key, path = "reference_benchmark.samples_path", self.config.resolve(reference.samples_path)
+        if not any(path.is_relative_to(root) for root in self.config.allowed_roots):
+            raise Error.at(
+                key, "is outside the allowed roots", "List its folder in oracle_runtime.allowed_roots."
+            )
+        file = self.engine.store.objects.put_file(read_file(path, f"Correct {key}."))
+        if file.content_hash != reference.content_hash.lower():
+            raise Error.at(
+                key, f"has the hash {file.content_hash}", "If that is right, put it in content_hash."
+            )
+        return file.content
 
     @contextmanager
     def placing_problems(self) -> Iterator[None]:
@@ -150,14 +165,18 @@ def whole_action(request: Request) -> Action:
     return Action("bfcl:build", program_digest(), {}, msgspec.Raw(encode(request)))
 
 
-def fulfil(request: Request, engine: Engine) -> tuple[Built, Ref[list[Step]]]:
-    """Bring the store up to date for a request. The graph is imported only if something may be stale."""
+def fulfil(request: Request, engine: Engine, directory: Path | None = None) -> tuple[Built, Ref[list[Step]]]:
+    """Bring the store up to date for a request. The graph is imported only if something may be stale.
+
+    The model caches in `directory` are read and extended in mid-build, so with a role on it is always walked.
+    """
 
     def build(scheduler: "Scheduler") -> Built:
         from bfcl.targets.walk import walk
         from store.maintenance import sweep_sessions
 
         sweep_sessions(engine.store)
-        return walk(request, scheduler, engine.store.objects)
+        return walk(request, scheduler, engine.store.objects, directory)
 
-    return engine.whole(whole_action(request), Built, build)
+    has_roles = any(role and role.enabled for role in request.recipe.settings.lineage.roles.values())
+    return engine.whole(whole_action(request), Built, build, reuse=not has_roles)

@@ -107,6 +107,8 @@ def _summarize(result: BuildResult) -> None:
         say(" → ".join(f"{count:,} {step}" for step, count in funnel.steps.items()))
     for reason, count in funnel.drops.items():
         say(f"  {count:,} dropped: {reason}")
+    for reason, count in funnel.rejected_paraphrases.items():
+        say(f"  {count:,} paraphrases rejected: {reason}")
     for category, (count, budget) in funnel.shortfalls.items():
         say(f"  {category} has only {count:,} of {budget:,} tasks: its slots allow no more")
     cached = actions.local_hits + actions.remote_hits

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from bfcl.targets.results import Funnel, Request
@@ -19,12 +20,14 @@ class Build:
     request: Request
     scheduler: Scheduler
     objects: Objects
+    directory: Path | None  # Where the model caches are.
     sections: list[Json] = field(default_factory=list)  # Merged into the manifest, in order.
     ineligibility: list[str] = field(default_factory=list)  # Why the run is not Gold.
     funnel: Funnel = field(default_factory=Funnel)
     notes: list[str] = field(default_factory=list)  # For the user.
     emitted: dict[str, dict[str, File | Pending[File]]] = field(default_factory=dict)  # By stage, then name.
     checks: list[Pending[None]] = field(default_factory=list)  # They must pass before anything is shown.
+    model_requests: dict[str, int] = field(default_factory=dict)  # By role: the questions with no answer yet.
     memo: dict[object, Any] = field(default_factory=dict)
 
     @property

@@ -17,11 +17,13 @@ class Request(Struct, frozen=True):
     pack: Snapshot
     target: str
     weights: dict[str, Ref[bytes]] = {}  # The files of the embedding model, if it runs on this machine.
+    samples: Ref[bytes] | None = None  # Of the reference benchmark.
 
 
 class Funnel(Struct):
     steps: dict[str, int] = {}  # How many tasks are left after each.
     drops: dict[str, int] = {}  # By reason.
+    rejected_paraphrases: dict[str, int] = {}  # By reason.
     shortfalls: dict[str, tuple[int, int]] = {}  # By category: its tasks, and its budget.
 
 

@@ -31,6 +31,7 @@ class Shard:
     template: Compiled
     tasks: Ref[list[Task]]
     size: int
+    surfaces: Ref[list[Surface]] | None = None  # Of paraphrases, which are not rendered.
 
     def staged(self, records: dict["Shard", Ref[list[T]]]) -> Staged[T]:
         return Staged(self.template.traits, self.tasks, records[self])
@@ -65,10 +66,18 @@ class Pipeline:
     build: Build
     shards: list[Shard]
     stage: str | None = None
+    rechecked: Callable[[], dict[Shard, Ref[list[Surface]]]] = dict
 
     @cached_property
     def surfaces(self) -> dict[Shard, Ref[list[Surface]]]:
-        return self.each("render", lambda shard: Render(shard.template.wording, shard.tasks))
+        plain = Pipeline(self.build, [shard for shard in self.shards if not shard.surfaces], self.stage)
+        rendered = plain.each("render", lambda shard: Render(shard.template.wording, shard.tasks))
+        return {shard: shard.surfaces or rendered[shard] for shard in self.shards}
+
+    @cached_property
+    def final_surfaces(self) -> dict[Shard, Ref[list[Surface]]]:
+        """With the violations that only replay can show."""
+        return self.surfaces | self.rechecked()
 
     @cached_property
     def traces(self) -> dict[Shard, Ref[list[Trace]]]:
@@ -99,7 +108,11 @@ class Pipeline:
 
     def replayed(self, shard: Shard) -> Replayed:
         return Replayed(
-            shard.template.traits, shard.tasks, self.surfaces[shard], self.traces[shard], self.replays[shard]
+            shard.template.traits,
+            shard.tasks,
+            self.final_surfaces[shard],
+            self.traces[shard],
+            self.replays[shard],
         )
 
     def each(self, stage: str, rule: Callable[[Shard], Rule[T]]) -> dict[Shard, T]:

@@ -1,49 +1,100 @@
-"""The stages that a model role may take part in: `reference_profile` and `surface_quality`."""
+"""The `surface_quality` stage."""
 
 import json
 
+from bfcl.targets.consulting import Consultation
 from bfcl.targets.context import Build, node
-from bfcl.targets.shards import Shard, tabulate
-from bfcl.targets.tasks import pipeline
-from rules.generate.reference_profile import NoProfile
+from bfcl.targets.pack import voice
+from bfcl.targets.profile import style
+from bfcl.targets.shards import Pipeline, Shard, tabulate
+from bfcl.targets.tasks import originals, paraphrases, pipeline
+from rules.canonical import Json, content_hash
+from rules.models.roles import Model
 from rules.publish.names import stage_file
+from rules.quality.surface_judge import (
+    PROMPT,
+    PROMPT_VERSION,
+    ApplyVerdicts,
+    Asked,
+    AskForVerdicts,
+    CacheUsage,
+)
 from rules.quality.surface_quality import Assessment, AssessSurfaces, QualityReport, SurfaceValidatedTasks
 from store.digests import Ref
+from store.scheduler import Unknown
 
-_QUALITY = "surface_quality"
+STAGE = "surface_quality"
 
-
-def reference_profile(build: Build) -> None:
-    files = build.scheduler.run("reference_profile", NoProfile())
-    build.emit("reference_profile", {stage_file(name): file for name, file in files.items()})
+Assessments = dict[Shard, Ref[list[Assessment | None]]]
 
 
 @node
-def assessments(build: Build) -> dict[Shard, Ref[list[Assessment | None]]]:
+def assessments(build: Build) -> Assessments:
     """Empty while the stage is off."""
     if not build.settings.surface_quality_validation.enabled:
         return {}
-    tasks = pipeline(build)
-    return tasks.each(_QUALITY, lambda shard: AssessSurfaces(tasks.surfaces[shard], tasks.replays[shard]))
+    judge = Model.of(build.settings, "surface_judge")
+    try:
+        tasks = pipeline(build)
+        surfaces, replays = tasks.final_surfaces, tasks.replays
+    except Unknown:
+        if judge:  # The most that a dry run can say: every clean original, and every variant asked for.
+            variants = sum(shard.size * each.variants for shard, each in paraphrases(build).asked.items())
+            _consultation(build, judge, originals(build), {}).forecast(unknown=variants)
+        raise
+    checked = tasks.each(STAGE, lambda shard: AssessSurfaces(surfaces[shard], replays[shard]))
+    return _judged(build, judge, checked) if judge else checked
+
+
+def _consultation(build: Build, judge: Model, tasks: Pipeline, checked: Assessments) -> Consultation:
+    terms = voice(build).language, style(build), build.settings.seed
+    questions = tasks.each(
+        STAGE, lambda shard: AskForVerdicts(tasks.surfaces[shard], checked.get(shard), *terms)
+    )
+    return Consultation(build, judge, PROMPT, list(questions.values()))
+
+
+def _judged(build: Build, judge: Model, checked: Assessments) -> Assessments:
+    tasks, may_drop = pipeline(build), build.settings.surface_quality_validation.drop_authority
+    consultation = _consultation(build, judge, tasks, checked)
+    answers, fresh = consultation.answers(STAGE, is_fatal=may_drop)
+    asked = {
+        shard: Asked(shard.tasks, questions, given)
+        for shard, questions, given in zip(tasks.shards, consultation.questions, answers, strict=True)
+    }
+    # Under a stage of its own, since it alone says what was cached and a checkpoint's key must not.
+    usage = build.scheduler.start(
+        "model_usage", CacheUsage(list(asked.values()), judge, build.objects.put(sorted(fresh)))
+    )
+    build.emit("model_usage", {stage_file("surface_judge_cache_usage.json"): usage})
+    return tasks.each(
+        STAGE,
+        lambda shard: ApplyVerdicts(shard.template.traits, checked[shard], asked[shard].answers, may_drop),
+    )
 
 
 def surface_quality(build: Build) -> None:
-    assessed = assessments(build)
-    summing = build.scheduler.start(_QUALITY, QualityReport([shard.staged(assessed) for shard in assessed]))
+    assessed, block = assessments(build), build.settings.surface_quality_validation
+    has_judge = build.settings.lineage.model("surface_judge") is not None
+    judge = {
+        "judge_advisory": not block.drop_authority,
+        "judge_prompt_version": PROMPT_VERSION,
+        "judge_prompt_hash": content_hash(PROMPT),
+    }
+    terms = {"judge_enabled": has_judge} | (judge if has_judge else dict.fromkeys(judge))
+    summing = build.scheduler.start(
+        STAGE, QualityReport([shard.staged(assessed) for shard in assessed], terms)
+    )
     table = tabulate(
-        build,
-        _QUALITY,
-        assessed,
-        lambda part: SurfaceValidatedTasks([each.staged(assessed) for each in part]),
+        build, STAGE, assessed, lambda part: SurfaceValidatedTasks([each.staged(assessed) for each in part])
     )
-    build.emit(
-        _QUALITY,
-        {
-            stage_file("surface_validated_tasks.parquet"): table,
-            stage_file("surface_quality_rejections.json"): summing,
-        },
-    )
+    files = {"surface_validated_tasks.parquet": table, "surface_quality_rejections.json": summing}
+    build.emit(STAGE, {stage_file(name): file for name, file in files.items()})
     report = json.loads(build.objects.get(build.scheduler.result(summing).content))
+    build.sections.append(_manifest_section(report, block.drop_authority))
+
+
+def _manifest_section(report: Json, drop_authority: bool) -> Json:
     counts = {
         "evaluated": report["evaluated"],
         "kept": report["kept"],
@@ -51,10 +102,8 @@ def surface_quality(build: Build) -> None:
         "dropped_judge": report["dropped_by_surface_judge"],
         "judge_errors": sum(report["judge_error_counts"].values()),
     }
-    build.sections.append(
-        {
-            "surface_quality_validation": {"enabled": True, "report": report},
-            "publication": {"published": {"surface_gate": _QUALITY}},
-            "stage_counts": {f"{_QUALITY}_{name}": count for name, count in counts.items()},
-        }
-    )
+    return {
+        "surface_quality_validation": {"enabled": True, "drop_authority": drop_authority, "report": report},
+        "publication": {"published": {"surface_gate": STAGE}},
+        "stage_counts": {f"{STAGE}_{name}": count for name, count in counts.items()},
+    }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bfcl.targets import gate, publication, selection, surface, tasks
+from bfcl.targets import gate, profile, publication, selection, surface, tasks
 from bfcl.targets.context import Build
 from rules.config.blocks import Settings
 
@@ -20,7 +20,7 @@ _REPLAYED = ("prepare", "expand", "render", "expected_trace", "executable_replay
 
 TARGETS = {
     "prepare": Target(gate.prepare, ()),
-    "reference_profile": Target(surface.reference_profile, ()),
+    "reference_profile": Target(profile.reference_profile, ()),
     "expand": Target(tasks.expand, ("prepare",), "stage_cache/task_instances.parquet"),
     "state_machine": Target(
         tasks.state_machine, ("prepare", "expand"), "stage_cache/conversation_plans.parquet"

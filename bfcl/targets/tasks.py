@@ -5,16 +5,19 @@ from collections.abc import Iterator
 from bfcl.targets.context import Build, node
 from bfcl.targets.pack import prepared, voice
 from bfcl.targets.shards import Pipeline, Shard, expand_templates, space_of, tabulate
+from bfcl.targets.variants import Paraphrases
 from rules.canonical import Json
 from rules.generate.executable_replay import ReplayValidatedTasks
 from rules.generate.expand import Expanded, Measure, TaskInstances, shares
 from rules.generate.expected_trace import ExpectedTraces
+from rules.generate.paraphrase import Variants
 from rules.generate.prepare import Compiled
-from rules.generate.render import RenderedConversations
+from rules.generate.render import RenderedConversations, Surface
 from rules.generate.schema_validation import SchemaValidatedTraces
 from rules.generate.state_machine import ConversationPlans, Planned
 from rules.publish.held_out_reports import bindings_report
 from rules.publish.names import stage_file
+from store.digests import Ref
 from store.errors import Problem, refuse
 
 
@@ -52,8 +55,28 @@ def _starved(category: str, members: list[Compiled], taken: int, budget: int) ->
 
 
 @node
-def pipeline(build: Build) -> Pipeline:
+def originals(build: Build) -> Pipeline:
     return Pipeline(build, shards(build))
+
+
+@node
+def paraphrases(build: Build) -> Paraphrases:
+    return Paraphrases(build, originals(build))
+
+
+@node
+def pipeline(build: Build) -> Pipeline:
+    """Originals, then variants."""
+    return Pipeline(
+        build,
+        [*shards(build), *paraphrases(build).shards],
+        rechecked=lambda: {shard: made.surfaces for shard, made in _checked_variants(build).items()},
+    )
+
+
+@node
+def _checked_variants(build: Build) -> dict[Shard, Variants]:
+    return paraphrases(build).after_replay(pipeline(build))
 
 
 @node
@@ -67,38 +90,45 @@ def held_out_bindings(build: Build) -> Json | None:
 
 
 def expand(build: Build) -> None:
-    table = tabulate(
-        build,
-        "expand",
-        shards(build),
-        lambda part: TaskInstances([Expanded(each.template.traits, each.tasks) for each in part]),
-    )
-    build.emit("expand", {stage_file("task_instances.parquet"): table})
+    _list_tasks(build, "expand", shards(build))
     if bindings := held_out_bindings(build):
         build.emit("expand", {stage_file("held_out_bindings.json"): build.report(bindings)})
 
 
 def state_machine(build: Build) -> None:
+    _list_plans(build, "state_machine", shards(build))
+
+
+def render(build: Build) -> None:
+    _list_surfaces(build, "render", pipeline(build).surfaces)
+    paraphrases(build).report("render", {})
+    if paraphrases(build).shards:  # Every stage table has a row for every task.
+        _list_tasks(build, "render", pipeline(build).shards)
+        _list_plans(build, "render", pipeline(build).shards)
+
+
+def _list_tasks(build: Build, stage: str, listed: list[Shard]) -> None:
+    def part(members: list[Shard]) -> TaskInstances:
+        return TaskInstances([Expanded(each.template.traits, each.tasks) for each in members])
+
+    build.emit(stage, {stage_file("task_instances.parquet"): tabulate(build, stage, listed, part)})
+
+
+def _list_plans(build: Build, stage: str, listed: list[Shard]) -> None:
     def part(members: list[Shard]) -> ConversationPlans:
         return ConversationPlans(
             [Planned(each.template.traits, each.tasks, each.template.plan) for each in members]
         )
 
-    table = tabulate(build, "state_machine", shards(build), part)
-    build.emit("state_machine", {stage_file("conversation_plans.parquet"): table})
+    build.emit(stage, {stage_file("conversation_plans.parquet"): tabulate(build, stage, listed, part)})
 
 
-def render(build: Build) -> None:
-    surfaces, spoken = pipeline(build).surfaces, voice(build)
-
+def _list_surfaces(build: Build, stage: str, surfaces: dict[Shard, Ref[list[Surface]]]) -> None:
     def part(members: list[Shard]) -> RenderedConversations:
-        return RenderedConversations(
-            [each.staged(surfaces) for each in members], spoken.language, spoken.system_prompt_id
-        )
+        staged, spoken = [each.staged(surfaces) for each in members], voice(build)
+        return RenderedConversations(staged, spoken.language, spoken.system_prompt_id)
 
-    build.emit(
-        "render", {stage_file("rendered_conversations.parquet"): tabulate(build, "render", surfaces, part)}
-    )
+    build.emit(stage, {stage_file("rendered_conversations.parquet"): tabulate(build, stage, surfaces, part)})
 
 
 def expected_trace(build: Build) -> None:
@@ -129,3 +159,6 @@ def executable_replay(build: Build) -> None:
         lambda part: ReplayValidatedTasks([each.staged(replays) for each in part]),
     )
     build.emit("executable_replay", {stage_file("replay_validated_tasks.parquet"): table})
+    if (final := pipeline(build).final_surfaces) != pipeline(build).surfaces:
+        _list_surfaces(build, "executable_replay", final)
+        paraphrases(build).report("executable_replay", _checked_variants(build))

@@ -1,6 +1,7 @@
 """Building a target: its stages in order, then their checkpoints and the manifest."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -17,13 +18,13 @@ from store.objects import File, Objects
 from store.scheduler import Scheduler
 
 
-def begin(request: Request, scheduler: Scheduler, objects: Objects) -> Build:
+def begin(request: Request, scheduler: Scheduler, objects: Objects, directory: Path | None = None) -> Build:
     ineligibility = ["smoke_no_publication"] if request.recipe.settings.is_smoke_run else []
-    return Build(request, scheduler, objects, ineligibility=ineligibility)
+    return Build(request, scheduler, objects, directory, ineligibility=ineligibility)
 
 
-def walk(request: Request, scheduler: Scheduler, objects: Objects) -> Built:
-    build, finished = begin(request, scheduler, objects), []
+def walk(request: Request, scheduler: Scheduler, objects: Objects, directory: Path | None) -> Built:
+    build, finished = begin(request, scheduler, objects, directory), []
     try:
         for stage in stages_through(request.target, build.settings):
             TARGETS[stage].make(build)

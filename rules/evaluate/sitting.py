@@ -1,13 +1,10 @@
 """One candidate's sitting: its episodes, many at a time, from the caches where they can be."""
 
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from itertools import islice
-from typing import TypeVar
 
 import msgspec
 
@@ -22,8 +19,6 @@ from rules.evaluate.settings import Candidate, Limits, Scoring
 from rules.evaluate.tasks import Task, task_of
 from rules.evaluate.transcripts import Transcript, transcribe
 from rules.models.dialects import Reply
-
-T = TypeVar("T")
 
 _RECORDING = 1  # Part of each episode's key. Raise it when the driver would record an episode otherwise.
 _OK = Answer(Reply({"role": "assistant", "content": "OK"}, "OK", []))
@@ -62,7 +57,7 @@ class Sitting(ExitStack):
         """As episodes end: each one's place in order, its transcript, and whether doing nothing passes it."""
         episodes = enumerate((task, trial) for task in tasks for trial in range(trials))
         jobs = (partial(self._one, place, *each) for place, each in episodes)
-        return _as_completed(jobs, self._limits.max_parallel_tasks)
+        return as_completed(jobs, self._limits.max_parallel_tasks)
 
     def _one(self, place: int, task: Task, trial: int) -> tuple[int, Transcript, bool]:
         episode = self._executed(task, trial, self._pack) if self._pack else self._drive(task, trial, None)
@@ -129,38 +124,3 @@ def score_rows(
 
 def _timed_out(episode: Episode) -> bool:
     return episode.status == "oracle_timeout" or any(call.execution == "timeout" for call in episode.calls)
-
-
-def _as_completed(jobs: Iterator[Callable[[], T]], workers: int) -> Iterator[T]:
-    """Only a few jobs wait at a time. The threads are daemons, so Ctrl-C need not wait for a slow reply."""
-    waiting: queue.SimpleQueue[Callable[[], T] | None] = queue.SimpleQueue()
-    done: queue.SimpleQueue[T | BaseException] = queue.SimpleQueue()
-    is_over = threading.Event()
-
-    def work() -> None:
-        while (job := waiting.get()) and not is_over.is_set():
-            try:
-                done.put(job())
-            except BaseException as error:
-                is_over.set()
-                done.put(error)
-
-    def hand_out(count: int) -> int:
-        taken = list(islice(jobs, count))
-        for job in taken:
-            waiting.put(job)
-        return len(taken)
-
-    unfinished = hand_out(2 * workers)
-    try:
-        for _ in range(min(workers, unfinished)):
-            threading.Thread(target=work, daemon=True).start()
-        while unfinished:
-            if isinstance(result := done.get(), BaseException):
-                raise result
-            unfinished += hand_out(1) - 1
-            yield result
-    finally:
-        is_over.set()
-        for _ in range(workers):
-            waiting.put(None)

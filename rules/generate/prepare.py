@@ -39,6 +39,7 @@ class Compiled(Struct, frozen=True):
     is_dependent: bool
     is_reserved: bool
     loses_rows: bool  # To the held-out policy.
+    max_variants: int | None  # Paraphrases of one task; None sets no limit.
 
 
 class Prepared(Struct, frozen=True):
@@ -142,6 +143,7 @@ def _compile(
                 plan.is_dependent,
                 pack.is_reserved(template),
                 loses_rows,
+                template.paraphrase.max_variants if template.paraphrase.allowed else 0,
             )
         )
     if problems:

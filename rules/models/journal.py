@@ -17,8 +17,11 @@ DAMAGED = 3  # The exit status.
 class Journal:
     """Safe for threads. An entry is some records that end in a `completion`, whose `key_field` names it.
 
-    `code` begins the code of an error: it ends in `_invalid` or `_conflict`.
+    `code` begins the code of an error: it ends in `_invalid` or `_conflict`. A subclass may give lines
+    another form, through `version`, `spell`, `payload` and `is_sound`.
     """
+
+    version = VERSION
 
     def __init__(self, path: Path, key_field: str, code: str) -> None:
         self._path = path
@@ -42,12 +45,11 @@ class Journal:
         """The payload of a completion."""
         if (place := self._places.get(key)) is None:
             return None
-        payload: Json = json.loads(os.pread(self._file.fileno(), *place))["payload"]
-        return payload
+        return self.payload(json.loads(os.pread(self._file.fileno(), *place)))
 
     def put(self, completion: Json, leading: Sequence[tuple[str, Json]] = ()) -> None:
         """Once this returns, the entry survives the death of this process."""
-        lines = [_line(*record) for record in (*leading, (COMPLETION, completion))]
+        lines = [f"{self.spell(*record)}\n".encode() for record in (*leading, (COMPLETION, completion))]
         data = b"".join(lines)
         with self._lock:
             if completion[self._key_field] in self._places:
@@ -61,6 +63,17 @@ class Journal:
     def close(self) -> None:
         with self._lock, self._file:
             os.fsync(self._file.fileno())
+
+    def spell(self, record_type: str, payload: Json) -> str:
+        record = canonical({"schema_version": self.version, "record_type": record_type, "payload": payload})
+        return f'{record[:-1]},"record_hash":"{content_hash(record)}"}}'
+
+    def payload(self, record: Json) -> Json:
+        payload: Json = record["payload"]
+        return payload
+
+    def is_sound(self, record: Json) -> bool:
+        return bool(record.pop("record_hash") == value_hash(record))
 
     def _index(self) -> int:
         size = 0
@@ -81,22 +94,17 @@ class Journal:
     def _completion(self, line: bytes, number: int) -> Json | None:
         try:
             record = json.loads(line)
-            if record.pop("record_hash") != value_hash(record) or not record["payload"][self._key_field]:
+            if not (self.is_sound(record) and self.payload(record)[self._key_field]):
                 raise ValueError(number)
-            version, kind = record["schema_version"], record["record_type"]
+            version, kind = record["schema_version"], record.get("record_type", COMPLETION)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise self._error(number, "is damaged, or was edited", "invalid") from None
-        if version != VERSION:
+        if version != self.version:
             raise self._error(
-                number, f"has the format {version}, and this version reads {VERSION}", "invalid"
+                number, f"has the format {version}, and this version reads {self.version}", "invalid"
             )
-        return record["payload"] if kind == COMPLETION else None
+        return self.payload(record) if kind == COMPLETION else None
 
     def _error(self, number: int, cause: str, kind: str) -> Error:
         mend = "Restore the file, or delete it to ask again."
         return Error.at(f"{self._path}:{number}", cause, mend, status=DAMAGED, code=f"{self._code}_{kind}")
-
-
-def _line(record_type: str, payload: Json) -> bytes:
-    record = canonical({"schema_version": VERSION, "record_type": record_type, "payload": payload})
-    return f'{record[:-1]},"record_hash":"{content_hash(record)}"}}\n'.encode()

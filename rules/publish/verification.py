@@ -5,10 +5,11 @@ from pathlib import Path
 
 from rules.canonical import Json
 from rules.documents.text import parse_json, read_file
+from rules.models.role_cache import prefix_hash
 from rules.publish.checkpoints import FOLDER, chain_faults, file_hash
 from rules.publish.contract import breaches, column
 from rules.publish.exports.verification import export_faults
-from rules.publish.names import MANIFEST, PUBLISHED, RAW, STAGES, artifact_key
+from rules.publish.names import MANIFEST, PUBLISHED, RAW, STAGES, artifact_key, is_model_cache, stage_file
 from store.disk import files_below
 from store.errors import FAILURE, Error, Problem, refuse
 
@@ -35,14 +36,20 @@ def verify_publication(directory: Path) -> Json:
 
 def _altered(directory: Path, manifest: Json, present: dict[str, str]) -> Iterator[tuple[str, str]]:
     for key, listed in manifest["artifacts"].items():
-        if key not in present:
+        if is_model_cache(name := stage_file(f"{key}.jsonl")):
+            # A cache is private, so a copy may leave it out. It may also have grown since.
+            if key in present and prefix_hash(directory / name, listed["bytes"]) != listed["content_hash"]:
+                yield name, "does not begin with what the manifest lists"
+        elif key not in present:
             yield MANIFEST, f"lists the file {key}, which is missing"
         elif file_hash(directory / present[key]) != listed["content_hash"]:
             yield present[key], "does not have the hash that the manifest lists"
 
 
 def _at_odds(directory: Path, manifest: Json, present: dict[str, str]) -> Iterator[tuple[str, str]]:
-    listed = {present[key]: entry["content_hash"] for key, entry in manifest["artifacts"].items()}
+    listed = {
+        present[key]: entry["content_hash"] for key, entry in manifest["artifacts"].items() if key in present
+    }
     yield from breaches(
         lambda name: directory / name if name in listed else None,
         are_identical=listed[RAW] == listed[PUBLISHED],

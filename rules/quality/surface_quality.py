@@ -1,7 +1,7 @@
 """The `surface_quality` stage: six checks on the wording of each task that survived replay."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import msgspec
@@ -32,9 +32,9 @@ class Result(Struct, frozen=True):
 
 class Assessment(Struct, frozen=True, omit_defaults=True):
     surface_source: str = "template"
-    findings: tuple[
-        Result, ...
-    ] = ()  # The results other than a python check's pass and a judged one's absence.
+    # The results other than a python check's pass and a judged one's absence.
+    findings: tuple[Result, ...] = ()
+    judge_drops: bool = False
 
     @property
     def results(self) -> list[Result]:
@@ -44,11 +44,27 @@ class Assessment(Struct, frozen=True, omit_defaults=True):
 
     @property
     def drop_reasons(self) -> list[str]:
-        return sorted(f"{each.check}:{each.reason_code}" for each in self.findings if each.status == "failed")
+        return self._failures("python") + (self._failures("surface_judge") if self.judge_drops else [])
+
+    @property
+    def advisory_failures(self) -> list[str]:
+        return [] if self.judge_drops else self._failures("surface_judge")
+
+    @property
+    def drop_source(self) -> str | None:
+        return "python" if self._failures("python") else "surface_judge" if self.drop_reasons else None
+
+    @property
+    def judge_error(self) -> str | None:
+        return next((each.reason_code for each in self.findings if each.status == "error"), None)
 
     @property
     def is_kept(self) -> bool:
         return not self.drop_reasons
+
+    def _failures(self, source: str) -> list[str]:
+        failed = [each for each in self.findings if (each.source, each.status) == (source, "failed")]
+        return sorted(f"{each.check}:{each.reason_code}" for each in failed)
 
 
 def assess(surface: Surface) -> Assessment:
@@ -60,6 +76,8 @@ def assess(surface: Surface) -> Assessment:
 
 
 def _restate(violation: Violation) -> Result:
+    if violation.guard == "expected_result_leakage":
+        return Result("leakage", "failed", "python", violation.guard)
     if violation.guard != "must_not_mention":
         return Result("semantic_preservation", "failed", "python", violation.guard, violation.slot)
     code = "tool_name_leakage" if violation.tool else "forbidden_mention"
@@ -112,9 +130,10 @@ def _decision(assessment: Assessment) -> Json:
         "contract_version": CONTRACT_VERSION,
         "accepted": assessment.is_kept,
         "decision": "kept" if assessment.is_kept else "dropped",
-        "drop_source": None if assessment.is_kept else "python",
+        "drop_source": assessment.drop_source,
         "drop_reasons": assessment.drop_reasons,
-        "advisory_failures": [],
+        "advisory_failures": assessment.advisory_failures,
+        "judge_error": assessment.judge_error,
         **{f"{result.check}_status": result.status for result in assessment.results},
         "checks": canonical(msgspec.to_builtins(assessment.results)),
     }
@@ -122,6 +141,7 @@ def _decision(assessment: Assessment) -> Json:
 
 class QualityReport(Rule[File], frozen=True):
     shards: list[Staged[Assessment | None]]
+    judge: Json  # What the report says of it.
 
     def run(self, work: Work) -> File:
         by_template: dict[str, Counter[Assessment]] = defaultdict(Counter)
@@ -130,13 +150,12 @@ class QualityReport(Rule[File], frozen=True):
             if assessment:
                 by_template[traits.template_id][assessment] += 1
                 by_variant[str(task.variant_index)][assessment] += 1
-        report = _summary(sum(by_variant.values(), Counter()))
+        everything = sum(by_variant.values(), Counter[Assessment]())
+        sources = Counter(each.drop_source for each in everything.elements())
+        report = {key: value for key, value in _summary(everything).items() if key != "dropped"} | self.judge
         report |= {
             "contract_version": CONTRACT_VERSION,
-            "dropped_by_python": report.pop("dropped"),
-            "dropped_by_surface_judge": 0,
-            "judge_enabled": False,
-            **dict.fromkeys(("judge_advisory", "judge_prompt_version", "judge_prompt_hash")),
+            **{f"dropped_by_{source}": sources[source] for source in ("python", "surface_judge")},
             "by_template": {name: _summary(counts) for name, counts in by_template.items()},
             "by_variant_index": {name: _summary(counts) for name, counts in by_variant.items()},
         }
@@ -144,15 +163,17 @@ class QualityReport(Rule[File], frozen=True):
 
 
 def _summary(assessments: Counter[Assessment]) -> Json:
+    def counts(codes: Callable[[Assessment], list[str]]) -> Counter[str]:
+        return sum(
+            (Counter(dict.fromkeys(codes(each), count)) for each, count in assessments.items()), Counter()
+        )
+
     kept = sum(count for assessment, count in assessments.items() if assessment.is_kept)
-    reasons: Counter[str] = Counter()
-    for assessment, count in assessments.items():
-        reasons.update(dict.fromkeys(assessment.drop_reasons, count))
     return {
         "evaluated": assessments.total(),
         "kept": kept,
         "dropped": assessments.total() - kept,
-        "drop_reason_counts": reasons,
-        "advisory_failure_counts": {},
-        "judge_error_counts": {},
+        "drop_reason_counts": counts(lambda each: each.drop_reasons),
+        "advisory_failure_counts": counts(lambda each: each.advisory_failures),
+        "judge_error_counts": counts(lambda each: [each.judge_error] if each.judge_error else []),
     }

@@ -1,0 +1,94 @@
+"""Asking a role's model, between the two places that keep its answers: the store and the JSONL cache."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from bfcl.targets.context import Build
+from rules.canonical import value_hash
+from rules.models.role_cache import RoleCache, prefix_hash
+from rules.models.roles import Answer, Answers, Ask, Model, Question, Questions
+from rules.publish.names import stage_file
+from store.digests import Ref
+from store.replies import Replies
+
+_CACHES = {"profile": "reference_profile", "paraphrase": "paraphrase", "surface_judge": "surface_judge"}
+
+
+@dataclass
+class Consultation:
+    build: Build
+    model: Model
+    prompt: str
+    questions: list[Ref[Questions]]
+
+    def forecast(self, unknown: int = 0) -> None:
+        """Count what a build would send, giving the store what only the cache has."""
+        replies, keys = (
+            Replies(self.build.scheduler.engine.store),
+            {key for key, _ in self._keyed(*self.questions) if key},
+        )
+        missing = {key for key in keys if not replies.get(key)}
+        if missing and (path := self._path) and path.exists():
+            with closing(RoleCache(path)) as cache:
+                for key in list(missing):
+                    if entry := cache.get(key):
+                        replies.put(key, msgspec.json.encode(Answer(entry["response"])))
+                        missing.remove(key)
+        self.build.model_requests[self.model.role] = len(missing) + unknown
+
+    def answers(self, stage: str, *, is_fatal: bool) -> tuple[list[Ref[Answers]], set[str]]:
+        """For each list of questions its answers, and the keys of those that the model itself was asked."""
+        self.forecast()
+        scheduler = self.build.scheduler
+        asking = scheduler.start(
+            stage, Ask(self.model, self.prompt, self.questions, is_fatal), self.model.role
+        )
+        answers = scheduler.result(asking)
+        self._describe_model()
+        if (path := self._path) and scheduler.engine.mode != "dry":
+            with closing(RoleCache(path)) as cache:
+                answers = [self._merged(cache, *pair) for pair in zip(self.questions, answers, strict=True)]
+            pinned = {"content_hash": prefix_hash(path, size := path.stat().st_size), "bytes": size}
+            self.build.sections.append({"artifacts": {path.stem: pinned}})
+        evidence = asking.record and asking.record.evidence
+        return answers, set(
+            self.build.objects.get(Ref(evidence.digest, dict[str, list[str]]))["asked"] if evidence else ()
+        )
+
+    @property
+    def _path(self) -> Path | None:
+        directory = self.build.directory
+        return directory and directory / stage_file(f"{_CACHES[self.model.role]}_io_cache.jsonl")
+
+    def _keyed(self, *questions: Ref[Questions]) -> Iterator[tuple[str | None, Question | None]]:
+        for each in (question for ref in questions for question in self.build.objects.get(ref)):
+            yield each.key(self.model, self.prompt) if each else None, each
+
+    def _merged(self, cache: RoleCache, questions: Ref[Questions], answers: Ref[Answers]) -> Ref[Answers]:
+        """The cache gains what it lacks. Where the two differ it wins, so it gives the same rows anywhere."""
+        merged: Answers = []
+        for (key, question), answer in zip(
+            self._keyed(questions), self.build.objects.get(answers), strict=True
+        ):
+            if key and (entry := cache.get(key)):
+                answer = Answer(entry["response"])
+            elif key and question and answer and not answer.fault:
+                cache.add(key, self.model, question, answer.response)
+            merged.append(answer)
+        return Ref(self.build.objects.put(merged).digest, Answers)
+
+    def _describe_model(self) -> None:
+        model = self.model
+        described = {
+            "enabled": True,
+            "alias": model.alias,
+            "provider": model.provider,
+            "model_identity": model.identity,
+            "canonical_id": model.canonical,
+            "config_hash": value_hash(self.build.settings.lineage.model(model.role)),
+        }
+        self.build.sections.append({"models": {model.role: described}})

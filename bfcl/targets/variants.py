@@ -1,0 +1,103 @@
+"""Paraphrases: further shards, which take the same way through replay as their originals."""
+
+from collections import Counter
+from functools import cached_property
+
+from bfcl.targets.consulting import Consultation
+from bfcl.targets.context import Build
+from bfcl.targets.profile import style
+from bfcl.targets.shards import Pipeline, Shard
+from rules.generate.paraphrase import (
+    PROMPT,
+    STYLES,
+    AcceptVariants,
+    AskForVariants,
+    CheckLeaks,
+    Originals,
+    Variants,
+    rejections_report,
+)
+from rules.models.roles import Model
+from rules.publish.names import stage_file
+
+STAGE = "render"
+
+
+class Paraphrases:
+    def __init__(self, build: Build, originals: Pipeline) -> None:
+        self._build = build
+        self._model = Model.of(build.settings, "paraphrase")
+        most = build.settings.surface_generation.paraphrases_per_template
+        counts = {
+            shard: min(most, shard.template.max_variants) if shard.template.max_variants is not None else most
+            for shard in originals.shards
+        }
+        self.asked = {
+            shard: Originals(shard.template.wording, shard.tasks, originals.surfaces[shard], count)
+            for shard, count in counts.items()
+            if self._model and count
+        }
+
+    @cached_property
+    def made(self) -> dict[Shard, Variants]:
+        """By the shard of their originals."""
+        build, model = self._build, self._model
+        if model is None:
+            return {}
+        told, asked = style(build), Pipeline(build, list(self.asked))
+        styles = [each.strip() for each in build.settings.surface_generation.surface_style_axes or STYLES]
+        questions = asked.each(STAGE, lambda shard: AskForVariants(self.asked[shard], styles, told))
+        answers, _ = Consultation(build, model, PROMPT, list(questions.values())).answers(
+            STAGE, is_fatal=False
+        )
+        by_shard = dict(zip(questions, answers, strict=True))
+        provenance = {
+            "paraphrase_model": model.alias,
+            "paraphrase_model_canonical": model.canonical_id,
+            "profile_hash": told.profile_hash,
+        }
+        return asked.each(
+            STAGE,
+            lambda shard: AcceptVariants(
+                self.asked[shard], by_shard[shard], shard.template.origin, build.settings.seed, provenance
+            ),
+        )
+
+    @cached_property
+    def shards(self) -> dict[Shard, Shard]:
+        """Those of the variants, each with that of its originals."""
+        return {
+            Shard(f"{base.name}+", f"{base.part}+", base.template, made.tasks, made.size, made.surfaces): base
+            for base, made in self.made.items()
+            if made.size
+        }
+
+    def after_replay(self, tasks: Pipeline) -> dict[Shard, Variants]:
+        """By the variants' own shards."""
+        return Pipeline(self._build, list(self.shards)).each(
+            "executable_replay",
+            lambda shard: CheckLeaks(
+                self.asked[base := self.shards[shard]], self.made[base], tasks.replays[shard]
+            ),
+        )
+
+    def report(self, stage: str, checked: dict[Shard, Variants]) -> None:
+        build, requested = self._build, Counter[str]()
+        for shard, originals in self.asked.items():
+            requested[shard.template.origin.template_id] += shard.size * originals.variants
+        latest = self.made | {self.shards[shard]: variants for shard, variants in checked.items()}
+        rejections = [each for variants in latest.values() for each in build.objects.get(variants.rejections)]
+        has_hints = bool(style(build).hints)
+        report = rejections_report(requested, rejections, is_on=self._model is not None, has_hints=has_hints)
+        build.emit(stage, {stage_file("paraphrase_rejections.json"): build.report(report)})
+        totals = {name: report[f"{name}_candidates"] for name in ("requested", "accepted", "rejected")}
+        summary = {f"{name}_candidates": count for name, count in totals.items()}
+        build.sections.append(
+            {
+                "paraphrase_rejections": summary | {key: report[key] for key in ("by_reason", "by_template")},
+                "stage_counts": {f"paraphrase_{name}": count for name, count in totals.items()},
+            }
+        )
+        is_shaped = report["accepted_candidates"] > 0 and style(build).profile_hash is not None
+        build.sections.append({"profile_influenced_surface": is_shaped})
+        build.funnel.rejected_paraphrases = dict(report["by_reason"])

@@ -1,0 +1,96 @@
+"""Whether a model's rewrite of the user's turns still asks for the same thing, and for nothing more."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rules.generate.guards import Guards, Violation
+from rules.generate.mentions import states
+from rules.generate.tasks import Task
+
+_NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
+_SPACED_GROUPS = re.compile(r"(?<![\d.,:/-])\d{1,3}(?:[ \u00a0\u202f]\d{3})+(?![.,:/-]?\d)")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
+_CODE = re.compile(r"[A-Z]{2,}[-_][A-Z0-9_-]*[A-Z0-9]")
+
+
+def rewrite_violations(
+    guards: Guards, task: Task, original: list[str], rewrite: list[str]
+) -> list[Violation]:
+    """The first names the rejection."""
+    if len(rewrite) != len(original):
+        return [_shape("user_turn_count_changed")]
+    if not all(rewrite):
+        return [_shape("empty_user_turn")]
+    if rewrite == [turn.strip() for turn in original]:
+        return [_shape("unchanged_surface")]
+    found = [*guards.violations(task, rewrite), *_early_reveals(guards, task, original, rewrite)]
+    found.sort(
+        key=lambda violation: ("must_preserve", "must_omit", "must_not_mention").index(violation.guard)
+    )
+    return [*found, *_novel_literals("\n".join(original), "\n".join(rewrite))]
+
+
+def repeated() -> Violation:
+    return _shape("duplicate_variant_surface")
+
+
+def leaked_results(
+    original: list[str], rewrite: list[str], results: list[str], language: str
+) -> list[Violation]:
+    """Values that only the tools know, and that the rewrite has the user say."""
+    before, after = "\n".join(original), "\n".join(rewrite)
+    values = dict.fromkeys(str(value) for result in results for value in _scalars(json.loads(result)))
+    leaked = [
+        value for value in values if states(after, value, language) and not states(before, value, language)
+    ]
+    return [Violation("expected_result_leakage", phrase=value) for value in leaked if value.strip()]
+
+
+def _shape(reason: str) -> Violation:
+    return Violation("semantic_shape", phrase=reason)
+
+
+def _early_reveals(
+    guards: Guards, task: Task, original: list[str], rewrite: list[str]
+) -> Iterator[Violation]:
+    """The guards keep a hidden value out of the opening. This keeps it out until the original gives it."""
+    for slot in guards.omitted:
+        value = task.slots[slot]
+        due = next(
+            (n for n, turn in enumerate(original) if states(turn, value, guards.language)), len(original)
+        )
+        if any(states(turn, value, guards.language) for turn in rewrite[1:due]):
+            yield Violation("must_omit", slot)
+
+
+def _novel_literals(original: str, rewrite: str) -> Iterator[Violation]:
+    known = {_amount(number) for text in (original, _closed_up(original)) for number in _NUMBER.findall(text)}
+    # `12 500` may be one number or two: it is novel only if it is so both ways.
+    readings = [
+        [each for each in _NUMBER.findall(text) if _amount(each) not in known]
+        for text in (rewrite, _closed_up(rewrite))
+    ]
+    codes = [code for code in _CODE.findall(rewrite) if code not in original]
+    yield from (
+        Violation("novel_literal", phrase=each) for each in dict.fromkeys(min(readings, key=len) + codes)
+    )
+
+
+def _closed_up(text: str) -> str:
+    return _SPACED_GROUPS.sub(lambda match: re.sub(r"\D", "", match[0]), text)
+
+
+def _amount(number: str) -> tuple[str, ...]:
+    """Separators may change but not move: `1,000` is `1000`, while `1.50` is not `150`."""
+    runs = re.findall(r"\d+", number)
+    return ("".join(runs),) if _THOUSANDS.fullmatch(number) else tuple(runs)
+
+
+def _scalars(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _scalars(child)
+    elif not isinstance(value, bool | None):
+        yield value
