@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bfcl.api.schema import EDITOR_SETTINGS, SCHEMAS, editor_files
+from bfcl.api.schema import SCHEMAS, editor_files
 from bfcl.api.workspace import DEFAULT_CONFIG, StrPath, user_errors
 from rules.documents.text import suggestion
 from store.disk import files_below
@@ -31,17 +31,18 @@ def init(directory: StrPath, *, example: str | None = None, from_tools: StrPath 
         for name in files
         if (folder / name).exists()
     )
-    _write(folder, files)
-    write_schemas(folder)
+    _write(folder, files | editor_files(folder))
     return folder / DEFAULT_CONFIG
 
 
 def write_schemas(directory: StrPath) -> Path:
     """Write the schemas into a project, and editor settings if it has none. Returns the schemas' folder."""
-    folder, files = Path(directory), editor_files()
-    if (folder / EDITOR_SETTINGS).exists():
-        del files[EDITOR_SETTINGS]
-    _write(folder, files)
+    folder = Path(directory)
+    if (folder / "manifest.yaml").exists():
+        raise Error.at(
+            folder, "is a pack, whose fingerprint would cover the schemas", "Name the folder above it."
+        )
+    _write(folder, editor_files(folder))
     return folder / SCHEMAS
 
 

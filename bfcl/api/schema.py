@@ -1,5 +1,6 @@
 """`bfcl schema`: JSON Schemas of the files that users write, made from the types that read them."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -35,19 +36,19 @@ def schema(kind: str) -> Json:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **generated}
 
 
-def editor_files() -> dict[str, bytes]:
-    """The schemas, and settings that apply them. They go beside the config, so they are no part of a pack."""
-    paths = {kind: f"{SCHEMAS}/{kind}.schema.json" for kind in KINDS}
-    files = {f"./{paths[kind]}": name for kind, (_, name) in KINDS.items()}
-    settings = {
-        "yaml.schemas": {url: name for url, name in files.items() if name.endswith(".yaml")},
-        "json.schemas": [
-            {"url": url, "fileMatch": [name]} for url, name in files.items() if name.endswith(".json")
-        ],
-    }
-    return {path: json_file(schema(kind)) for kind, path in paths.items()} | {
-        EDITOR_SETTINGS: json_file(settings)
-    }
+def editor_files(project: Path) -> dict[str, bytes]:
+    """The schemas and, unless the project has its own, settings that apply them. None is part of a pack."""
+    files = {_path(kind): json_file(schema(kind)) for kind in KINDS}
+    wiring = {f"./{_path(kind)}": name for kind, (_, name) in KINDS.items()}
+    of_yaml = {url: name for url, name in wiring.items() if name.endswith(".yaml")}
+    of_json = [{"url": url, "fileMatch": [name]} for url, name in wiring.items() if url not in of_yaml]
+    if not (project / EDITOR_SETTINGS).exists():
+        files[EDITOR_SETTINGS] = json_file({"yaml.schemas": of_yaml, "json.schemas": of_json})
+    return files
+
+
+def _path(kind: str) -> str:
+    return f"{SCHEMAS}/{kind}.schema.json"
 
 
 def _loosen(node: Json) -> None:

@@ -56,8 +56,12 @@ def command(
     target, options["overrides"] = _options.target_and_overrides(words)
     if isinstance(stage := options["overrides"].pop("skip_until", None), Node) and stage.value is not None:
         options["skip_until"] = str(stage.value)
-    if preview and (target or dry_run or options["check"] or options["skip_until"]):
-        raise click.UsageError("--preview takes no target, --dry-run, --check or --skip-until.")
+    if preview and (
+        target or dry_run or any(options[key] for key in ("check", "skip_until", "push", "cluster"))
+    ):
+        raise click.UsageError(
+            "--preview takes no target, --dry-run, --check, --skip-until, --push or --cluster."
+        )
     once = (
         _previewer(config, options, as_json) if preview else partial(_build, config, target, options, as_json)
     )

@@ -6,11 +6,16 @@ from click.shell_completion import get_completion_class
 from bfcl.cli import main
 from bfcl.cli._terminal import out
 
-# A word that ends in `.` or `=` goes on, so no space may follow it.
+# bash splits KEY=VALUE into three words, and would put a space after a key that goes on.
 _BASH_KEYS = """
 _bfcl_keys() {
+    local COMP_WORDS COMP_CWORD
+    read -ra COMP_WORDS <<< "${COMP_LINE:0:COMP_POINT}_"
+    COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+    COMP_WORDS[COMP_CWORD]=${COMP_WORDS[COMP_CWORD]%_}
     _bfcl_completion "$@"
     [[ ${COMPREPLY[0]} != *[.=] ]] || compopt -o nospace
+    [[ ${COMP_WORDS[COMP_CWORD]} != *=* ]] || COMPREPLY=("${COMPREPLY[@]#*=}")
 }
 complete -o nosort -F _bfcl_keys bfcl
 """

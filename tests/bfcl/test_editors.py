@@ -57,6 +57,7 @@ def test_writing_the_schemas_again_keeps_the_users_editor_settings(starter):
     (starter.root / ".vscode/settings.json").write_text("// mine")
     (starter.root / ".schemas/config.schema.json").unlink()
     assert starter.run("schema", "--write", ".").returncode == 0
+    assert starter.run("schema", "--write", "pack").returncode == 2
     assert (starter.root / ".vscode/settings.json").read_text() == "// mine"
     assert (starter.root / ".schemas/config.schema.json").read_text() == starter.run(
         "schema", "config"
@@ -75,13 +76,14 @@ def test_writing_the_schemas_again_keeps_the_users_editor_settings(starter):
             "build lineage.roles.paraphrase.en",
             [f"lineage.roles.paraphrase.enabled={each}" for each in ("true", "false")],
         ),
+        ("build task_generation.sampling=st", ["stable"]),
         ("lint task_generation.tasks", ["task_generation.tasks_per_category="]),
     ],
 )
 def test_bash_completes_commands_options_targets_and_keys(typed, offered):
     script = f"""
         eval "$(bfcl completion bash)"
-        COMP_WORDS=(bfcl {typed}) COMP_CWORD={len(typed.split())}
+        COMP_LINE="bfcl {typed}" COMP_POINT={len(f"bfcl {typed}")}
         _bfcl_keys bfcl
         echo "${{COMPREPLY[@]}}"
     """
