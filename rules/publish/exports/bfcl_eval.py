@@ -14,7 +14,7 @@ from rules.oracle import server
 from rules.oracle.spec import OracleSpec
 from rules.publish.exports.berkeley_tools import function_doc
 from rules.publish.exports.bfcl_json import question
-from rules.publish.exports.folders import Written, shipped, write_lines
+from rules.publish.exports.folders import Written, shipped, write_in_step, write_lines
 from rules.publish.exports.projection import Projection
 from rules.publish.exports.python_calls import ground_truth
 from rules.publish.exports.rows import VERSION, Row
@@ -51,22 +51,20 @@ class BfclEval(Rule[Written], frozen=True):
             raise Error.at("exports.bfcl_eval", cause, "Turn it off, or see docs/exports.md.", status=FAILURE)
         category, toolsets = category_name(census.sole("pack_id")), set[str]()
 
-        def kept() -> Iterator[tuple[Json, Row]]:
-            rows = (row for row in self.projection.rows(work) if row.task_id not in left_out)
-            for number, row in enumerate(rows):
+        def records() -> Iterator[tuple[Json, Json]]:
+            kept = (row for row in self.projection.rows(work) if row.task_id not in left_out)
+            for number, row in enumerate(kept):
                 toolsets.add(row.tools)
-                yield {"id": f"{category}_{number}", "task_id": row.task_id}, row
+                ids = {"id": f"{category}_{number}", "task_id": row.task_id}
+                yield ids | _question(row), ids | {"ground_truth": ground_truth(row)}
 
-        tables = {
-            QUESTIONS.format(category): (ids | _question(row) for ids, row in kept()),
-            ANSWERS.format(category): (ids | {"ground_truth": ground_truth(row)} for ids, row in kept()),
-            LEFT_OUT: ({"task_id": task_id, "reason": reason} for task_id, reason in left_out.items()),
-        }
-        files = {name: write_lines(work.objects, records) for name, records in tables.items()}
+        questions, answers = write_in_step(work.objects, 2, records())
+        files = {QUESTIONS.format(category): questions, ANSWERS.format(category): answers}
+        listed = ({"task_id": task_id, "reason": reason} for task_id, reason in left_out.items())
+        files[LEFT_OUT] = write_lines(work.objects, listed)
         for tools in sorted(toolsets):
-            files[DOCS.format(_class_name(tools))] = write_lines(
-                work.objects, map(function_doc, json.loads(tools))
-            )
+            docs = map(function_doc, json.loads(tools))
+            files[DOCS.format(_class_name(tools))] = write_lines(work.objects, docs)
         programs = {
             SHIM: shipped(SHIM),
             SERVER: Path(server.__file__).read_bytes(),

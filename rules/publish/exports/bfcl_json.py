@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from rules.canonical import Json, canonical
 from rules.pack.tools import tool_place
-from rules.publish.exports.folders import Written, write_lines
+from rules.publish.exports.folders import Written, write_in_step
 from rules.publish.exports.projection import Projection
 from rules.publish.exports.python_calls import ground_truth, is_python_name
 from rules.publish.exports.rows import VERSION, Row
@@ -36,14 +36,9 @@ class BfclJson(Rule[Written], frozen=True):
         called = self.projection.census.distinct("tools_called")
         unspellable = [name for name in called if not all(map(is_python_name, name.split(".")))]
         refuse((Problem(tool_place(name), cause, mend) for name in unspellable), FAILURE)
-        answers = (
-            {"id": row.task_id, "ground_truth": ground_truth(row)} for row in self.projection.rows(work)
-        )
-        files = {
-            QUESTIONS: write_lines(work.objects, map(_record, self.projection.rows(work))),
-            ANSWERS: write_lines(work.objects, answers),
-        }
-        return Written(files, self.projection.census.counts["rows"])
+        records = ((_record(row), _answer(row)) for row in self.projection.rows(work))
+        questions, answers = write_in_step(work.objects, 2, records)
+        return Written({QUESTIONS: questions, ANSWERS: answers}, self.projection.census.counts["rows"])
 
 
 def question(row: Row) -> list[list[Json]]:
@@ -63,6 +58,10 @@ def _record(row: Row) -> Json:
         "metadata": row.columns(_METADATA) | {"surface": Raw(row.metadata)},
     }
     return {"id": row.task_id, "question": question(row), "function": functions, "x-nemotron": extension}
+
+
+def _answer(row: Row) -> Json:
+    return {"id": row.task_id, "ground_truth": ground_truth(row)}
 
 
 def _call_groups(row: Row) -> list[Json]:

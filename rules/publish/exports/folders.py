@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -34,9 +35,16 @@ def shipped(name: str) -> bytes:
 
 
 def write_lines(objects: Objects, records: Iterable[object]) -> File:
-    draft, count = objects.draft(), 0
-    with draft.open("wb", buffering=1 << 20) as stream:
-        for record in records:
-            stream.writelines((_encode(record), b"\n"))
+    return write_in_step(objects, 1, zip(records))[0]
+
+
+def write_in_step(objects: Objects, width: int, records: Iterable[tuple[object, ...]]) -> list[File]:
+    """Several JSON Lines files in one pass over the rows. Each tuple has a record for every file."""
+    drafts, count = [objects.draft() for _ in range(width)], 0
+    with ExitStack() as stack:
+        streams = [stack.enter_context(draft.open("wb", buffering=1 << 20)) for draft in drafts]
+        for line in records:
+            for stream, record in zip(streams, line, strict=True):
+                stream.writelines((_encode(record), b"\n"))
             count += 1
-    return objects.adopt(draft, rows=count)
+    return [objects.adopt(draft, rows=count) for draft in drafts]

@@ -27,6 +27,8 @@ _COUNTED = (
     "paraphrase_model_canonical",
 )
 
+_quoted = lru_cache(1024)(canonical)
+
 
 class Slice(Struct, frozen=True):
     """Rows without their tools, which are most of a row's bytes and are kept once each."""
@@ -175,7 +177,7 @@ def _calls_expected(row: Row) -> list[tuple[Any, ...]]:
             call.turn_index,
             call.position_in_group,
             call.function_name,
-            "{" + ",".join(f"{canonical(name)}:{text}" for name, text in sorted(call.arguments)) + "}",
+            "{" + ",".join(f"{_quoted(name)}:{text}" for name, text in sorted(call.arguments)) + "}",
         )
         for call in row.expected_tool_calls
     ]

@@ -16,7 +16,7 @@ from rules.canonical import Json
 from rules.publish.exports import nemo_evaluator_bundle as bundle
 from rules.publish.exports.bfcl_eval import LEFT_OUT
 from rules.publish.exports.folders import FOLDER, Written, tree_hash
-from rules.publish.exports.formats import FORMATS
+from rules.publish.exports.formats import FORMATS, Format
 from rules.publish.exports.projection import Projection
 from rules.publish.exports.readers import OTHER, Line
 from rules.publish.exports.rows import VERSION, Row
@@ -69,22 +69,15 @@ class ReadBackExport(Rule[Finding], frozen=True):
             name: OnDisk(work.objects.path(file.content), file.sha256)
             for name, file in self.written.files.items()
         }
-        return read_back(self.name, files, lambda: self.projection.rows(work))
+        return read_back(self.name, files, self.projection.rows(work))
 
 
-def read_back(name: str, files: Mapping[str, OnDisk], rows: Callable[[], Iterator[Row]]) -> Finding:
+def read_back(name: str, files: Mapping[str, OnDisk], rows: Iterator[Row]) -> Finding:
     layout, failures = FORMATS[name], set[Failure]()
     damage = list(layout.misfits(files))
     if not damage:
         try:
-            left_out = set(
-                _lines(files, LEFT_OUT, lambda line: _task_of(msgspec.json.decode(line, type=Json)))
-            )
-            for pattern, kind in layout.tables.items():
-                kept = (row for row in rows() if row.task_id not in left_out)
-                failures.update(
-                    _compare(_lines(files, pattern, partial(_parse, msgspec.json.Decoder(kind))), kept)
-                )
+            failures.update(_compare(layout, files, rows))
             damage += descriptor_faults(files)
         except _Unreadable as error:
             damage.append(error.args)
@@ -159,18 +152,29 @@ def _task_of(record: Json) -> str:
     return task_id
 
 
-def _compare(lines: Iterator[Line], rows: Iterator[Row]) -> Iterator[Failure]:
+def _compare(layout: Format, files: Mapping[str, OnDisk], rows: Iterator[Row]) -> Iterator[Failure]:
     """In step, keeping only ids. A row that is out of its place has failed already, and is not compared."""
-    found, wanted = Counter[str](), dict[str, None]()
-    for place, (line, row) in enumerate(zip_longest(lines, rows)):
-        if line:
-            found[line.task_id] += 1
+    left_out = set(_lines(files, LEFT_OUT, lambda line: _task_of(msgspec.json.decode(line, type=Json))))
+    kept = (row for row in rows if row.task_id not in left_out) if layout.tables else ()
+    tables = [
+        _lines(files, pattern, partial(_parse, msgspec.json.Decoder(kind)))
+        for pattern, kind in layout.tables.items()
+    ]
+    wanted, found = list[str](), [list[str]() for _ in tables]
+    for place, (row, lines) in enumerate(zip_longest(kept, zip_longest(*tables))):
         if row:
-            wanted[row.task_id] = None
-        if line and row and line.task_id == row.task_id:
-            yield from (
-                Failure(row.task_id, "truth_field_changed", field) for field in line.differences(row, place)
-            )
+            wanted.append(row.task_id)
+        for line, ids in zip(lines or (), found, strict=False):
+            if line:
+                ids.append(line.task_id)
+            if line and row and line.task_id == row.task_id:
+                for field in line.differences(row, place):
+                    yield Failure(row.task_id, "truth_field_changed", field)
+    for ids in found:
+        yield from _misplaced(Counter(ids), dict.fromkeys(wanted))
+
+
+def _misplaced(found: Counter[str], wanted: dict[str, None]) -> Iterator[Failure]:
     yield from (Failure(task_id, "missing_row") for task_id in wanted if task_id not in found)
     yield from (Failure(task_id, "unexpected_row") for task_id in found if task_id not in wanted)
     yield from (Failure(task_id, "duplicate_row") for task_id, times in found.items() if times > 1)

@@ -6,8 +6,11 @@ gets wrong. Values that may hold numbers are compared as canonical text, so `1`,
 
 import ast
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, Protocol
 
 import msgspec
@@ -17,6 +20,8 @@ from rules.canonical import canonical
 from rules.publish.exports.rows import VERSION, Message, Row, ToolCall
 
 OTHER = "messages"  # The field that the report blames for any difference that has no field of its own.
+
+_BEFORE_A_KEYWORD = re.compile(r", (?=\w+=)")
 
 
 class _Exact(Struct, forbid_unknown_fields=True, gc=False):
@@ -263,26 +268,31 @@ def _steps(messages: list[Message]) -> list[_Step]:
 
 
 def _is_the_ground_truth(found: list[list[str]], row: Row) -> bool:
-    wanted: list[list[tuple[str, str]]] = []
+    calls = iter(row.expected_tool_calls)
+    wanted: list[list[tuple[str, list[tuple[str, str]]]]] = []
     for message in row.messages:
         if message.role == "user":
             wanted.append([])
-        for call in message.tool_calls:
-            wanted[-1].append((call.function.name, call.function.arguments))
+        for call in islice(calls, len(message.tool_calls)):
+            wanted[-1].append((call.function_name, call.arguments))
     return [list(map(_parsed, turn)) for turn in found] == wanted
 
 
-@lru_cache(4096)
-def _parsed(spelled: str) -> tuple[str, str] | None:
+def _parsed(spelled: str) -> tuple[str, list[tuple[str, str]]] | None:
     """A Python call's name, and its arguments as canonical JSON."""
-    try:
-        match ast.parse(spelled, mode="eval").body:
-            case ast.Call(args=[], keywords=keywords):
-                arguments: dict[str, object] = {}
-                for each in keywords:
-                    value = ast.literal_eval(each.value)
-                    arguments.update({each.arg: value} if each.arg else value)
-                return spelled.partition("(")[0], canonical(arguments)
-    except (SyntaxError, ValueError, TypeError):
-        pass
+    name, _, rest = spelled.partition("(")
+    # Single arguments recur far more than calls do. A cut inside a string leaves pieces that do not parse.
+    for pieces in (_BEFORE_A_KEYWORD.split(rest[:-1]), [rest[:-1]]) if rest.endswith(")") else ():
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError):
+            return name, [argument for piece in pieces for argument in _keywords(piece)]
     return None
+
+
+@lru_cache(4096)
+def _keywords(source: str) -> list[tuple[str, str]]:
+    match ast.parse(f"f({source}\n)", mode="eval").body:
+        case ast.Call(func=ast.Name(), args=[], keywords=keywords):
+            values = [(each.arg, ast.literal_eval(each.value)) for each in keywords]
+            pairs = (dict({name: value} if name else value).items() for name, value in values)
+            return [(name, canonical(value)) for name, value in chain.from_iterable(pairs)]
+    raise ValueError("not a call with keywords only")

@@ -25,7 +25,7 @@ def export_faults(directory: Path, manifest: Json, present: dict[str, str]) -> I
         if name.partition("/")[0] not in listed:
             yield f"{FOLDER}/{name}", "is no part of an export that the manifest lists"
     for name in enabled:
-        finding = read_back(name, _on_disk(directory / FOLDER / name), lambda: project(directory / PUBLISHED))
+        finding = read_back(name, _on_disk(directory / FOLDER / name), project(directory / PUBLISHED))
         yield from finding.faults(name)
         if finding.content_hash != enabled[name]["content_hash"]:
             yield f"{FOLDER}/{name}", "does not have the hash that the manifest lists"

@@ -155,7 +155,7 @@ def test_berkeley_gets_every_row_whose_turns_all_have_a_gold_call(exported_start
 
 
 @pytest.mark.parametrize(
-    ("text", "is_rewritten"), [("rent (May)", True), ("get_book(1)", True), ("f(x)", False)]
+    ("text", "is_rewritten"), [("rent (May)", True), ("get_book(1)", True), ("f(x), y=1", False)]
 )
 def test_an_argument_that_berkeleys_checker_would_rewrite_is_left_out(starter, text, is_rewritten):
     starter.edit(

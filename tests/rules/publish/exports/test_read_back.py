@@ -39,7 +39,7 @@ def failures_with(out, table, lines):
     folder = out / "exports" / (name := table.partition("/")[0])
     paths = [path for path in folder.rglob("*") if path.is_file()]
     files = {str(path.relative_to(folder)): OnDisk(path, sha256(path.read_bytes())) for path in paths}
-    finding = read_back(name, files, lambda: project(out / "benchmark.parquet"))
+    finding = read_back(name, files, project(out / "benchmark.parquet"))
     return [(failure.task_id, failure.reason, failure.field) for failure in finding.failures]
 
 
