@@ -8,15 +8,13 @@ import msgspec
 from msgspec import Struct
 
 from bfcl.api.workspace import StrPath, user_errors
-from rules.canonical import canonical
+from rules.canonical import Json, canonical
 from rules.documents.nodes import Node
 from rules.documents.typed import read, with_overrides
-from rules.evaluate.caches import Caches
 from rules.evaluate.refusals import ENDPOINT, SOURCE
 from rules.evaluate.settings import Candidate, Limits, Scoring
-from rules.evaluate.sitting import Sitting
+from rules.evaluate.sitting import score_rows
 from rules.evaluate.summary import Aggregate, Summary
-from rules.evaluate.tasks import Task, task_of
 from rules.evaluate.transcripts import failure_reason
 from rules.publish.exports.nemo_evaluator_bundle import DATASET
 from rules.publish.exports.verification import bundle_faults
@@ -62,12 +60,11 @@ def score_bundle(
     options = {"scoring.protocol": protocol, "limits.max_parallel_tasks": concurrency}
     setup, folder = read(with_overrides(Node({}, "score_bundle"), {**given, **options}), _Setup), Path(bundle)
     summary, scored = Summary(model, setup.candidate.canonical_id, "trace", 1), {}
-    with user_errors(), Sitting(setup.candidate, setup.scoring, setup.limits, Caches(), None) as sitting:
-        refuse(
-            (Problem(str(folder / name), cause, "Export it again.") for name, cause in bundle_faults(folder)),
-            SOURCE,
-        )
-        for place, transcript, is_free in sitting.sit(islice(_tasks(folder / DATASET), limit)):
+    with user_errors():
+        faults = bundle_faults(folder)
+        refuse((Problem(str(folder / name), cause, "Export it again.") for name, cause in faults), SOURCE)
+        rows = islice(_rows(folder / DATASET), limit)
+        for place, transcript, is_free in score_rows(rows, setup.candidate, setup.scoring, setup.limits):
             summary.add(transcript, is_free)
             reason = None if transcript.score.success else failure_reason(transcript)
             scored[place] = ScoredTask(transcript.task.task_id, transcript.task.category, reason)
@@ -78,9 +75,7 @@ def score_bundle(
     return BundleScore(aggregate, [scored[place] for place in sorted(scored)])
 
 
-def _tasks(dataset: Path) -> Iterator[Task]:
+def _rows(dataset: Path) -> Iterator[Json]:
     with dataset.open("rb") as lines:
         for record in map(msgspec.json.decode, lines):
-            yield task_of(
-                record | {"messages": record["reference_trace"], "tools": canonical(record["tools"])}
-            )
+            yield record | {"messages": record["reference_trace"], "tools": canonical(record["tools"])}

@@ -34,6 +34,7 @@ def export(build: Build, benchmark: File) -> None:
     if not (names := build.settings.exports.enabled):
         return
     scheduler, projection = build.scheduler, _project(build, benchmark)
+    # Every other export restates tool results.
     if (reserved := _reserved(build)) and _backend_has_reserved_rows(build) and names != ["bfcl_eval"]:
         scheduler.gather(
             [scheduler.start(_STAGE, RefuseReservedRows(each, reserved)) for each in projection.slices]

@@ -116,10 +116,10 @@ class Sitting(ExitStack):
 
 def score_rows(
     rows: Iterable[Json], candidate: Candidate, scoring: Scoring, limits: Limits
-) -> Iterator[Transcript]:
+) -> Iterator[tuple[int, Transcript, bool]]:
     """Drive and score rows in trace mode, with no publication, store or cache. See `task_of` for a row."""
     with Sitting(candidate, scoring, limits, Caches(), None) as sitting:
-        yield from (transcript for _, transcript, _ in sitting.sit(map(task_of, rows)))
+        yield from sitting.sit(map(task_of, rows))
 
 
 def _timed_out(episode: Episode) -> bool:

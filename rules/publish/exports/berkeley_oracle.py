@@ -43,12 +43,12 @@ class ShipOracle(Rule[Code], frozen=True):
         unread = [backend]
         while unread:
             name = unread.pop()
-            data = work.get(files[name].content)
-            if name in shipped or any(row.is_spelled_in(data) for row in reserved):
+            text = work.get(files[name].content).decode(errors="replace")
+            if name in shipped or any(row.is_spelled_in(text) for row in reserved):
                 continue
             shipped[name] = files[name]
             if name == backend or name.endswith(".py"):
-                unread += [other for other in _named_in(data, name, files) if files[other] not in private]
+                unread += [other for other in _named_in(text, name, files) if files[other] not in private]
         if backend not in shipped:
             mend = "Move its rows to the fixtures, or turn exports.bfcl_eval off."
             raise Error.at(
@@ -57,9 +57,8 @@ class ShipOracle(Rule[Code], frozen=True):
         return Code(work.objects.put_tree(shipped), backend, None, fixtures)
 
 
-def _named_in(source: bytes, name: str, others: Iterable[str]) -> Iterator[str]:
+def _named_in(text: str, name: str, others: Iterable[str]) -> Iterator[str]:
     """Files whose module, folder or name some code mentions. A pack may hold much else, secrets too."""
-    text = source.decode(errors="replace")
     words = {*re.findall(r"\w+", text)}
     for other in others:
         # Names are relative to a folder above the code, such as the pack's root.

@@ -1,6 +1,7 @@
 """Held-out fixture rows, which no export may hold."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,12 +34,14 @@ class ReservedRow(Struct, frozen=True):
         children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
         return any(map(self.is_shown_in, children))
 
-    def is_spelled_in(self, data: bytes) -> bool:
-        """Whether a file of any format has this row's id and every word and whole number of it."""
-        plain = [each for each in self.fields.values() if type(each) in (str, int)]
-        return all(
-            str(each).encode() in data for each in (self.fields[self.key], *plain) if str(each).isascii()
-        )
+    def is_spelled_in(self, text: str) -> bool:
+        """Whether a file of any format has this row's id, with all its words and whole numbers close by."""
+        plain = [_spellings(each) for each in self.fields.values() if type(each) in (str, int)]
+        reach = 4 * len(canonical(self.fields))  # Room for indentation and escapes.
+        for found in _spellings(self.fields[self.key]).finditer(text):
+            if all(each.search(text, max(found.start() - reach, 0), found.end() + reach) for each in plain):
+                return True
+        return False
 
 
 class Reserved(Struct, frozen=True):
@@ -85,3 +88,9 @@ class RefuseReservedRows(Rule[None], frozen=True):
 def _results(rows: Slice) -> Iterator[tuple[str, str]]:
     for row in rows.rows():
         yield from ((each.content or "", row.task_id) for each in row.messages if each.role == "tool")
+
+
+def _spellings(value: object) -> re.Pattern[str]:
+    """As a whole word, plain or with JSON's escapes."""
+    forms = str(value), json.dumps(str(value))[1:-1]
+    return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, forms))})(?!\w)")

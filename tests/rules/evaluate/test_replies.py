@@ -28,7 +28,9 @@ def row(*turns, tools=("ping",)):
 def transcript(server, gold, *replies, protocol="fair"):
     script = iter(replies)
     server.script = lambda request: next(script)
-    [found] = score_rows([gold], Candidate(model="m", api=Api(server.url)), Scoring(protocol), Limits())
+    [(_, found, _)] = score_rows(
+        [gold], Candidate(model="m", api=Api(server.url)), Scoring(protocol), Limits()
+    )
     return found
 
 
@@ -69,7 +71,7 @@ def test_names_that_a_server_forbids_are_mapped_and_mapped_back(server):
 
     server.script = fussy
     gold = row(calling(call("a.b", {"n": 1}), call("a_b", {})), saying("Done."), tools=("a.b", "a_b"))
-    [found] = score_rows([gold], Candidate(model="m", api=Api(server.url)), Scoring(), Limits())
+    [(_, found, _)] = score_rows([gold], Candidate(model="m", api=Api(server.url)), Scoring(), Limits())
     assert (found.score.success, [each.name for each in found.episode.calls]) == (True, ["a.b", "a_b"])
 
 

@@ -139,6 +139,15 @@ def test_a_result_that_shows_a_held_out_row_is_never_exported(starter):
     )
 
 
+def test_a_backend_that_spells_out_a_held_out_row_is_not_shipped(starter):
+    hold_out_a_book(starter)
+    starter.append("backend.py", "# Ids look like BK-104.")
+    starter.build(overrides=only("bfcl_eval"))
+    starter.append("backend.py", 'FAVOURITE = ("BK-104", "Frankenstein", "Mary Shelley")')
+    (problem,) = starter.refusal(overrides=only("bfcl_eval")).problems
+    assert problem.where.endswith("backend.py") and "held-out row" in problem.cause
+
+
 def test_a_result_that_only_points_to_a_held_out_row_is_exported(starter):
     hold_out_a_book(starter)
     starter.edit("fixtures.json", '"Persuasion"', '"Persuasion", "sequel": {"book_id": "BK-104"}')
