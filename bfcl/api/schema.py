@@ -8,6 +8,7 @@ import msgspec
 from rules.canonical import Json, json_file
 from rules.config.blocks import Settings
 from rules.documents.text import suggestion
+from rules.pack.endpoint import Endpoint
 from rules.pack.formats import Case, HeldOutFile, Manifest, Template, Tool
 from store.errors import Error
 
@@ -22,6 +23,7 @@ KINDS: dict[str, tuple[Any, str]] = {
     "fixtures": (Json, "fixtures.json"),
     "templates": (list[Template], "task_templates.yaml"),
     "validation_cases": (list[Case], "validation_cases.yaml"),
+    "endpoint": (Endpoint, "endpoint_config.yaml"),
     "held_out": (HeldOutFile, "held_out.yaml"),
 }
 
@@ -57,8 +59,8 @@ def _loosen(node: Json) -> None:
     for child in (*named, node.get("items"), node.get("additionalProperties")):
         if isinstance(child, dict):
             _loosen(child)
-    if "pattern" in node:
-        node["pattern"] = node["pattern"].replace(r"\Z", "$")  # Editors use JavaScript's dialect.
+    if "pattern" in node:  # Editors use JavaScript's dialect.
+        node["pattern"] = node["pattern"].replace(r"\Z", "$").replace("(?i:", "(?:")
     if "enum" in node:
         node["enum"] += [float(each) for each in node["enum"] if str(each).replace(".", "", 1).isdigit()]
     if node.get("type") == "string":

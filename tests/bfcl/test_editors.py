@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from fnmatch import fnmatch
@@ -39,7 +40,7 @@ def test_every_data_file_of_a_new_project_is_wired_to_a_schema_that_accepts_it(t
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_schema_is_one_that_an_editor_can_read(kind):
     Draft202012Validator.check_schema(bfcl.schema(kind))
-    assert r"\\Z" not in json.dumps(bfcl.schema(kind))
+    assert not re.search(r"\\Z|\(\?[a-z]", json.dumps(bfcl.schema(kind)))
 
 
 def test_a_schema_flags_what_the_build_refuses_and_allows_what_it_allows():
