@@ -36,7 +36,7 @@ class Balance(Rule[Balanced], frozen=True):
         from rules.quality.balancing import Conflict
         from rules.quality.balancing_report import describe_choice, describe_inputs, write_decisions
         from rules.quality.selection import Selection
-        from rules.quality.unmet_targets import conflict_problem, unmet_targets
+        from rules.quality.unmet_targets import conflict_problem, unmet_problems, unmet_targets
 
         pool, objects = Candidates.read(work, self.parts), work.objects
         links = work.get(self.deduplication.links) if self.deduplication else []
@@ -58,6 +58,6 @@ class Balance(Rule[Balanced], frozen=True):
         }
         return Balanced(
             {TABLE: table, REPORT: objects.put_file(json_file(report))},
-            [each.problem() for each in unmet],
+            list(unmet_problems(unmet)),
             work.put([pool.rows[index].task_id for index in selection.selected]),
         )

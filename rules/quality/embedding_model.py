@@ -49,13 +49,13 @@ def _is_complete(folder: Path) -> bool:
 
 def _from_hub(config: Config, name: str, revision: str | None) -> Path:
     """A copy that was downloaded before is used as it is, so only the first build needs the network."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    import huggingface_hub as hub  # Its parts load on first use, and the one that downloads is slow to.
 
     try:
-        cached = try_to_load_from_cache(name, TOKENIZER, revision=revision)
+        cached = hub.try_to_load_from_cache(name, TOKENIZER, revision=revision)
         if isinstance(cached, str) and _is_complete(Path(cached).parent):
             return Path(cached).parent
-        return Path(snapshot_download(name, revision=revision, allow_patterns=_PATTERNS))
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=_PATTERNS))
     except Exception as error:  # The hub's client raises those of whichever HTTP library it uses.
         cause = f"names {name}, which is no folder and could not be downloaded: {str(error).splitlines()[0]}"
         mend = "Check the name and the network, or name a folder that holds the model."

@@ -52,9 +52,11 @@ def _infer(folder: Path, texts: list[str]) -> Iterator[tuple[list[str], Any]]:
     import onnxruntime
     from tokenizers import Tokenizer, Truncation
 
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Other workers need the cores.
     try:
         graph = next(folder / name for name in GRAPHS if (folder / name).exists())
-        session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         tokenizer = Tokenizer.from_file(str(folder / TOKENIZER)).compile()
         pooling = json.loads((folder / POOLING).read_bytes()) if (folder / POOLING).exists() else {}
         encodings = tokenizer.encode_batch(

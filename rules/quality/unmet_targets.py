@@ -8,6 +8,7 @@ from msgspec import Struct
 from rules.config.blocks import TaskGeneration
 from rules.quality.balancing import Conflict
 from rules.quality.goals import CALLS, MIX_KEYS, by_bucket
+from rules.quality.row_classes import grouped
 from rules.quality.selection import Selection
 from store.errors import Problem
 
@@ -20,7 +21,7 @@ _COVERAGE = "each combination of turn policy and edge signatures keeps a row"
 # By reason: why, and the mend.
 _EXPLANATIONS = {
     "coverage_requires_more_than_declared_target": (_COVERAGE, "Raise the target"),
-    "insufficient_candidate_inventory": ("no more are eligible", f"Lower the target, or {_MORE}"),
+    "insufficient_candidate_inventory": ("there are too few rows", f"Lower the target, or {_MORE}"),
     "category_cap_limits_inventory": ("the categories are full", "Raise tasks_per_category"),
     "insufficient_surface_diversity": (
         "too few wordings differ",
@@ -28,14 +29,17 @@ _EXPLANATIONS = {
     ),
     "intent_cap_limits_inventory": ("the intents are full", "Raise max_rows_per_intent"),
     "execution_case_cap_limits_inventory": ("too few cases differ", "Raise max_execution_case_reuse"),
-    "intent_share_limits_inventory": ("more would let one intent dominate", "Raise max_intent_share"),
+    "intent_share_limits_inventory": ("more rows would let one intent dominate", "Raise max_intent_share"),
     "declared_mix_exceeds_inventory": (
         "a mix would need more of some bucket than there is",
         f"Lower the target, change the mix, or {_MORE}",
     ),
-    "coverage_constraint": ("the hard limits force it over", "Raise it, or lower target_published_tasks"),
+    "coverage_constraint": (
+        "the hard limits force more rows in",
+        "Raise it, or lower target_published_tasks",
+    ),
     "insufficient_inventory": (
-        "too few are eligible",
+        "there are too few rows",
         f"Lower its weight or target_published_tasks, or {_MORE}",
     ),
     "coverage_or_cross_dimension_constraint": (
@@ -52,14 +56,6 @@ class Unmet(Struct, frozen=True):
     actual: int
     inventory: int
     reason: str
-
-    def problem(self) -> Problem:
-        why, mend = _EXPLANATIONS[self.reason]
-        subject = "the benchmark" if self.dimension == "publication_count" else f"`{self.bucket}`"
-        counts = f"{self.target:,} rows and has {self.actual:,} ({self.inventory:,} eligible)"
-        cause = f"{subject} should have {counts}: {why}"
-        mend += ". With unmet_target_policy: publish_non_gold, it is published as it is."
-        return Problem(f"task_generation.{_KEYS[self.dimension]}", cause, mend, self.reason)
 
 
 def unmet_targets(selection: Selection) -> Iterator[Unmet]:
@@ -88,6 +84,19 @@ def _off_quota(selection: Selection, dimension: str) -> Iterator[Unmet]:
             "insufficient_inventory" if stock[bucket] < quota else "coverage_or_cross_dimension_constraint"
         )
         yield Unmet(dimension, bucket, quota, actual[bucket], stock[bucket], reason)
+
+
+def unmet_problems(unmet: list[Unmet]) -> Iterator[Problem]:
+    """One for each setting and reason."""
+    for (dimension, reason), misses in grouped(unmet, lambda each: (each.dimension, each.reason)).items():
+        why, mend = _EXPLANATIONS[reason]
+        counts = [
+            ("" if dimension == "publication_count" else f"`{each.bucket}` ")
+            + f"gets {each.actual:,} of {each.inventory:,} eligible rows, not {each.target:,}"
+            for each in misses
+        ]
+        mend += ". With unmet_target_policy: publish_non_gold, the rows are published as they are."
+        yield Problem(f"task_generation.{_KEYS[dimension]}", f"{why}: {'; '.join(counts)}", mend, reason)
 
 
 def conflict_problem(selection: Selection, conflict: Conflict) -> Problem:

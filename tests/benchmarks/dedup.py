@@ -8,6 +8,7 @@ The tasks and their wording are real. Replay, which takes minutes, is taken to h
 import json
 import multiprocessing
 import resource
+import shutil
 import sys
 import tempfile
 import time
@@ -38,10 +39,12 @@ COMMON = {
     f"{BLOCK}.eps": 0.03,
     f"{BLOCK}.remove_duplicates": False,
 }
+REUSE = {f"{BLOCK}.max_exact_surface_reuse": 80, f"{BLOCK}.min_exact_surface_ratio": 0.02}
 # By name: whether the rows are reworded, and further settings.
 SCENARIOS = {
     "templates": (False, {}),
-    "reworded": (True, {f"{BLOCK}.max_exact_surface_reuse": 80, f"{BLOCK}.min_exact_surface_ratio": 0.02}),
+    "reworded": (True, REUSE),
+    "recorded": (True, REUSE),  # After `reworded`, whose embeddings it finds. Nothing else is cached.
 }
 OPENINGS = ["Hello.", "Good morning!", "Sorry to bother you.", "Quick one:", "Me again.", "This is urgent."]
 OPENINGS += ["My boss asked me to write.", "Your website is down.", "I am on a train.", "Dear team,"]
@@ -95,6 +98,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         project = Project.of(Path(folder), "parcels")
         for name in sys.argv[1:] or SCENARIOS:
+            shutil.rmtree(project.store / "actions", ignore_errors=True)
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 print(fresh.submit(measure, project, name).result(), flush=True)
 

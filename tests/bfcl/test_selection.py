@@ -136,7 +136,8 @@ def test_an_impossible_mix_is_explained_and_the_publication_stands(starter):
     assert failed.returncode == 1 and "Traceback" not in failed.stderr
     said = " ".join(failed.stderr.split())
     line = len(starter.config.read_text().splitlines())
-    assert f"bfcl.yaml:{line}: task_generation.policy_mix: `irrelevant` should have 0 rows and has 1" in said
+    assert f"bfcl.yaml:{line}: task_generation.policy_mix: " in said
+    assert "`irrelevant` gets 1 of 2 eligible rows, not 0" in said
     assert "each combination of turn policy and edge signatures keeps a row" in said
     assert starter.json()["run_id"] == run_id
     report = starter.json(f"failed_build/{Path(REPORT).name}")
@@ -161,7 +162,7 @@ def test_an_unmet_target_may_be_published_as_not_gold(starter):
             "reason": "insufficient_candidate_inventory",
         }
     ]
-    assert "should have 50 rows and has 20" in result.notes[0]
+    assert "gets 20 of 20 eligible rows, not 50" in result.notes[0]
     bfcl.verify(starter.out)
 
 
