@@ -19,6 +19,7 @@ from rules.evaluate.settings import Candidate, Limits, Scoring
 from rules.evaluate.tasks import Task, task_of
 from rules.evaluate.transcripts import Transcript, transcribe
 from rules.models.dialects import Reply
+from rules.models.threads import as_completed
 
 _RECORDING = 1  # Part of each episode's key. Raise it when the driver would record an episode otherwise.
 _OK = Answer(Reply({"role": "assistant", "content": "OK"}, "OK", []))

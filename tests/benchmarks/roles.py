@@ -36,9 +36,7 @@ def concurrency(folder):
             jobs=None,
         )
     rate = len(moments) / (moments[-1] + LATENCY_S - moments[0])
-    print(
-        f"{len(moments):,} requests: {rate:.0f} a second, {rate * LATENCY_S / IN_FLIGHT:.0%} of the possible rate"
-    )
+    print(f"{len(moments):,} requests: {rate:.0f} a second, {rate * LATENCY_S / IN_FLIGHT:.0%} of possible")
 
 
 def cache_cost(folder, entries):
