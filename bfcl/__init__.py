@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from bfcl.api.sharing import cache_pull as cache_pull
     from bfcl.api.sharing import cache_push as cache_push
     from bfcl.api.show import show as show
+    from bfcl.api.translate import TranslationResult as TranslationResult
+    from bfcl.api.translate import translate as translate
     from bfcl.api.uses import uses as uses
     from bfcl.api.verify import verify as verify
     from bfcl.api.watch import watch as watch
@@ -50,6 +52,7 @@ else:
         "LintResult": "bfcl.api.lint",
         "Preview": "bfcl.api.preview",
         "Problem": "store.errors",
+        "TranslationResult": "bfcl.api.translate",
         "build": "bfcl.api.build",
         "cache_fsck": "bfcl.api.cache",
         "cache_gc": "bfcl.api.cache",
@@ -72,6 +75,7 @@ else:
         "serve": "bfcl.api.serve",
         "show": "bfcl.api.show",
         "uses": "bfcl.api.uses",
+        "translate": "bfcl.api.translate",
         "verify": "bfcl.api.verify",
         "watch": "bfcl.api.watch",
         "why": "bfcl.api.why",

@@ -68,6 +68,7 @@ def evaluate(
     limit: int | None = None,
     where: Mapping[str, str | Sequence[str]] | None = None,
     pack: StrPath | None = None,
+    translation: StrPath | None = None,
     overrides: Overrides | None = None,
     rescore: bool = False,
     dry_run: bool = False,
@@ -86,6 +87,7 @@ def evaluate(
     route = {"api.base_url": base_url, "api.api_key_env": api_key_env}
     route |= {"model_identity.revision": revision, "model_identity.weights_digest": weights_digest}
     paths = {"source_run_manifest": benchmark, "outputs.output_dir": out, "source_oracle.pack_manifest": pack}
+    paths["translation_manifest"] = translation
     given = {
         **{key: path and Path(path).expanduser().absolute() for key, path in paths.items()},
         "candidates": _candidates([model] if isinstance(model, str) else model, route, inference or {}),

@@ -12,6 +12,7 @@ from bfcl.audit.rebuilding import Rebuilt
 from rules.evaluate.names import EVAL_MANIFEST
 from rules.publish.names import MANIFEST
 from rules.publish.verification import verify_publication
+from rules.translate.names import TRANSLATION_MANIFEST
 from store.engine import Progress
 from store.errors import FAILURE, Error
 
@@ -59,6 +60,13 @@ def _publication(folder: Path) -> Verified:
     return Verified("publication", manifest["run_id"], manifest["publication"]["published"]["rows"])
 
 
+def _translation(folder: Path) -> Verified:
+    from rules.translate.verification import verify_translation
+
+    manifest = verify_translation(folder)
+    return Verified("translation", manifest["translation_id"], manifest["benchmark"]["rows"])
+
+
 def _evaluation(folder: Path) -> Verified:
     from rules.evaluate.verification import verify_evaluation  # A publication needs none of its imports.
 
@@ -69,5 +77,6 @@ def _evaluation(folder: Path) -> Verified:
 # By the manifest that marks a directory's kind.
 _CHECKS: dict[str, Callable[[Path], Verified]] = {
     MANIFEST: _publication,
+    TRANSLATION_MANIFEST: _translation,
     EVAL_MANIFEST: _evaluation,
 }

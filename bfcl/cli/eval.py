@@ -46,6 +46,7 @@ _HINTS = {
     "--where", metavar="COLUMN=A,B", multiple=True, help="Score only these, such as category=claims."
 )
 @click.option("--pack", type=click.Path(), help="The benchmark's pack, if this store lacks it.")
+@click.option("--translation", type=click.Path(), help="Score this translation of the benchmark.")
 @click.option("--rescore", is_flag=True, help="Replace a finished evaluation, using its recorded replies.")
 @click.option("--dry-run", is_flag=True, help="Verify the source and check contamination; send nothing.")
 @_options.store

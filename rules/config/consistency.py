@@ -1,6 +1,7 @@
 """Rules that hold between config keys. Each yields the key at fault, the cause and the mend."""
 
 import math
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -10,6 +11,7 @@ from rules.config.blocks import Settings
 Fault = tuple[str, str, str]
 
 BUILT_IN_STYLES = 20
+_SECRET_VALUE = re.compile(r"(sk-|hf_|nvapi-|ghp_|Bearer )[\w.-]+\Z|\w+://[^/]*@")
 _SECRET_NAMES = {"api_key", "apikey", "authorization", "bearer_token", "password", "secret", "token"}
 _SECRET_ENDINGS = ("_api_key", "_password", "_secret", "_access_token", "_auth_token")
 
@@ -33,6 +35,12 @@ def entries(value: Any, path: str = "") -> Iterator[tuple[str, str, Any]]:
 def looks_secret(key: str) -> bool:
     name = key.lower().replace("-", "_")
     return name in _SECRET_NAMES or f"_{name}".endswith(_SECRET_ENDINGS)
+
+
+def holds_secret(key: str, value: object) -> bool:
+    """Stricter, for a config whose keys are all ours."""
+    is_key = isinstance(value, str) and _SECRET_VALUE.match(value) is not None
+    return is_key or looks_secret(key) or key.endswith("_token")
 
 
 def _general(settings: Settings) -> Iterator[Fault]:

@@ -11,17 +11,17 @@ import msgspec
 from msgspec.structs import replace
 
 from rules.canonical import Json, content_hash, value_hash
-from rules.config.consistency import entries, looks_secret
+from rules.config.consistency import entries, holds_secret
 from rules.documents.nodes import Node, parse_yaml
 from rules.documents.text import read_file
 from rules.documents.typed import read_leniently, with_overrides
 from rules.evaluate.consistency import faults
 from rules.evaluate.settings import Candidate, Envelope, Settings
 from rules.publish.names import MANIFEST
+from rules.translate.names import TRANSLATION_MANIFEST
 from store.errors import Error, Problem, refuse
 
 _INVALID = "eval_config_schema_invalid"
-_SECRET = re.compile(r"(sk-|hf_|nvapi-|ghp_|Bearer )[\w.-]+\Z|\w+://[^/]*@")
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _secrets(node: Node) -> list[Problem]:
     return [
         _problem(node, path, "looks like a secret", mend, "secret_in_eval_config")
         for path, key, value in entries(node.plain())
-        if looks_secret(key) or key.endswith("_token") or (isinstance(value, str) and _SECRET.match(value))
+        if holds_secret(key, value)
     ]
 
 
@@ -166,6 +166,7 @@ def _paths(settings: Settings, folder: Path) -> dict[str, Path]:
     paths = {key: (folder / Path(path).expanduser()).resolve() for key, path in written.items() if path}
     for key, name in {
         "source_run_manifest": MANIFEST,
+        "translation_manifest": TRANSLATION_MANIFEST,
         "source_oracle.pack_manifest": "manifest.yaml",
     }.items():
         if key in paths and paths[key].is_dir():

@@ -1,5 +1,6 @@
 """Source verification: a publication, proven whole, and the tasks that it holds."""
 
+import dataclasses
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 import msgspec
 import pyarrow.parquet as pq
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rules.canonical import Json, value_hash
 from rules.documents.nodes import parse_yaml
@@ -137,11 +139,26 @@ def source_summary(source: Source) -> Json:
 
 
 def _translated(source: Source, config: EvalConfig) -> Source:
-    """A verified translation replaces `table`, and adds to `hashes`, `exposures` and `translation`."""
-    if path := config.paths.get("translation_manifest"):
-        mend = "Remove translation_manifest."
-        raise _refusal(path, "cannot be scored by this version", "translation_lineage_invalid", mend)
-    return source
+    """The same tasks in the translation's wording. Its translator has read every one of them."""
+    if not (path := config.paths.get("translation_manifest")):
+        return source
+    from rules.translate.verification import verify_translation
+
+    try:
+        manifest = verify_translation(path.parent, source.directory)
+    except Error as error:
+        code = "eval_source_translation_lineage_invalid"
+        raise Error(*(replace(each, code=code) for each in error.problems), status=SOURCE) from None
+    model, table = manifest["model"], path.parent / manifest["benchmark"]["file"]
+    translator = msgspec.convert(model | {"served_model": model["model"]}, Identity)
+    hashes = {path: config.hashes["translation_manifest"], table: manifest["benchmark"]["content_hash"]}
+    return dataclasses.replace(
+        source,
+        table=table,
+        hashes=source.hashes | hashes,
+        exposures=[*source.exposures, Exposure("translator", translator, frozenset(source.task_ids))],
+        translation={key: manifest[key] for key in ("translation_id", "language", "benchmark", "model")},
+    )
 
 
 def _verified_manifest(directory: Path) -> Json:
@@ -154,7 +171,7 @@ def _verified_manifest(directory: Path) -> Json:
 def _coded(problem: Problem) -> Problem:
     codes = {MANIFEST: "manifest_drift", PUBLISHED: "benchmark_hash_mismatch", RAW: "benchmark_hash_mismatch"}
     code = codes.get(Path(problem.where).name.partition(":")[0], "artifact_mismatch")
-    return msgspec.structs.replace(problem, code=f"eval_source_{code}")
+    return replace(problem, code=f"eval_source_{code}")
 
 
 def _read(directory: Path, manifest: Json, manifest_hash: str) -> Source:

@@ -1,0 +1,42 @@
+"""`bfcl translate`."""
+
+import click
+
+import bfcl
+from bfcl.cli import _options
+from bfcl.cli._terminal import out_json, progress_bars, say
+from rules.documents.typed import parse_assignment
+
+
+@click.command("translate")
+@click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option(
+    "-c", "--config", default="translate.yaml", show_default=True, type=click.Path(), help="The config."
+)
+@click.option("--dry-run", is_flag=True, help="Say how many requests are due; send and write nothing.")
+@_options.store
+@_options.as_json
+def command(words: tuple[str, ...], config: str, dry_run: bool, store: str | None, as_json: bool) -> None:
+    """Write a published benchmark in another language. KEY is a dotted key of the translation config."""
+    overrides = dict(map(parse_assignment, words))
+    with progress_bars() as progress:
+        result = bfcl.translate(config, overrides=overrides, dry_run=dry_run, store=store, progress=progress)
+    size = f"{result.rows:,} rows, {result.units:,} fields, {result.distinct_texts:,} distinct texts"
+    requests = f"{result.model_requests:,} model requests"
+    if dry_run:
+        say(f"{requests}, and more for any poor reply ({size})", label="Would send", color="green")
+    else:
+        label = "Translated" if result.status == "translated" else "Up to date:"
+        say(f"{result.output_dir} ({size}; {requests})", label=label, color="green")
+    for count, what in (
+        (result.low_quality_texts, "are under a quality threshold"),
+        (result.untranslated_texts, "came back untranslated"),
+    ):
+        if count:
+            say(
+                f"{count:,} texts {what}: see stage_cache/quality_metrics.parquet.",
+                label="note:",
+                color="yellow",
+            )
+    if as_json:
+        out_json(result)

@@ -1,0 +1,1 @@
+"""Localized copies of a published benchmark: the same tasks, order and answers in another language."""

@@ -1,0 +1,59 @@
+"""Requests to the translator. One that was answered once is never sent again."""
+
+import json
+
+from rules.canonical import Json, canonical, value_hash
+from rules.models.chat import ENDPOINT, ChatClient, NoReply
+from rules.models.dialects import Reply, read_reply
+from rules.models.journal import Journal
+from rules.translate.settings import Model
+from rules.translate.translator import RESPONSE_FORMAT, Direction
+from store.errors import Error
+from store.replies import Replies
+
+
+class NotRecorded(Exception):
+    """A dry run needs a reply that it does not have."""
+
+    def __init__(self, direction: Direction) -> None:
+        self.requests = 2 if direction == "forward" else 1  # To finish the text, if no reply is poor.
+
+
+class Asker:
+    """Replies are kept in the store, and in a journal that travels with the translation."""
+
+    def __init__(self, model: Model, replies: Replies, journal: Journal | None, *, is_dry: bool) -> None:
+        inference = model.inference_parameters
+        self.client = ChatClient(
+            model.base_url, model.api_key_env, timeout_s=inference.timeout, max_retries=inference.max_retries
+        )
+        fields = {"model": model.identity["model"], "response_format": RESPONSE_FORMAT} | inference.fields
+        self._fields = {name: value for name, value in fields.items() if value is not None}
+        self._weights = model.identity | {"canonical_id": None}  # That is a label, and changes no reply.
+        self._base_url = model.base_url
+        self._replies = replies
+        self._journal = journal
+        self._is_dry = is_dry
+
+    def ask(self, origin: str, direction: Direction, messages: list[Json]) -> Reply:
+        request = self._fields | {"messages": messages}
+        # Two texts may have one translation. With `origin`, their threads never race for one key.
+        key = value_hash([self._weights, origin, request])
+        journaled = self._journal.get(key) if self._journal else None
+        stored = self._replies.get(key)
+        completion = journaled or (json.loads(stored) if stored else None)
+        if self._is_dry and not completion:
+            raise NotRecorded(direction)
+        try:
+            if not completion:
+                attempts = self.client.complete(canonical(request).encode())
+                completion = {"request_hash": key, "body": attempts[-1].text}
+            reply = read_reply(completion["body"], [], {})
+        except NoReply as fault:
+            mend = "Check the server, then run the command again: the replies so far are kept."
+            raise Error.at(self._base_url, f"gave no usable reply: {fault}", mend, status=ENDPOINT) from None
+        if not (stored or self._is_dry):
+            self._replies.put(key, canonical(completion).encode())
+        if self._journal is not None and not (journaled or self._is_dry):
+            self._journal.put(completion, [("request", {"request_hash": key, "messages": messages[1:]})])
+        return reply

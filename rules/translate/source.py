@@ -1,0 +1,94 @@
+"""A verified publication, read as units: one masked text for each field to translate."""
+
+import json
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+
+from rules.canonical import Json, content_hash
+from rules.publish.checkpoints import file_hash
+from rules.publish.names import MANIFEST, PUBLISHED
+from rules.publish.verification import verify_publication
+from rules.translate.config import TranslationConfig
+from rules.translate.fields import Field, Rows, batches
+from rules.translate.masking import PREFIX, Masked, is_distinctive, mask, tokens_by_row
+from rules.translate.settings import primary
+from store.errors import FAILURE, Error
+from store.objects import Objects
+
+_TOKEN_COLUMNS = ["expected_tool_calls", "fixture_refs"]
+
+
+@dataclass
+class Texts:
+    """The distinct masked texts of a benchmark."""
+
+    units: Counter[str] = field(default_factory=Counter)  # How many fields each stands for.
+    paths: dict[str, str] = field(default_factory=dict)  # The first of them.
+    unspeakable: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # Its rows' tokens.
+    occurrences: int = 0
+    fields_with_tokens: int = 0
+
+
+class Source:
+    """It reads a private copy of the table, so a build of the source cannot change it in mid-run."""
+
+    def __init__(self, config: TranslationConfig, objects: Objects) -> None:
+        directory, self.table = config.source_dir, objects.draft()
+        self.manifest_bytes = (directory / MANIFEST).read_bytes()
+        self.manifest: Json = verify_publication(directory)
+        self.manifest_hash = content_hash(self.manifest_bytes)
+        self.table_hash: str = self.manifest["publication"]["published"]["content_hash"]
+        shutil.copyfile(directory / PUBLISHED, self.table)
+        if (file_hash(directory / MANIFEST), file_hash(self.table)) != (self.manifest_hash, self.table_hash):
+            mend = "Run the command again once nothing writes there."
+            raise Error.at(directory, "changed while it was being read", mend, status=FAILURE)
+        self.language = _language(self.table, config)
+        self._with_tools = config.settings.translate_tool_descriptions
+        self._all_tokens: set[str] = set()
+        # Masked by each row's own tokens, a system prompt would come back in wordings that hint at gold.
+        self._mask_shared = cache(partial(mask, tokens=self._all_tokens, language=self.language))
+
+    def units(self) -> Iterator[tuple[Rows, list[Masked], list[set[str]]]]:
+        """By batch: its fields, their masked texts, and each row's tokens."""
+        if not self._all_tokens:
+            for batch in batches(self.table, _TOKEN_COLUMNS):
+                self._all_tokens.update(*tokens_by_row(batch))
+        for batch in batches(self.table):
+            rows, tokens = Rows(batch, with_tools=self._with_tools), tokens_by_row(batch)
+            yield rows, [self._masked(each, tokens[each.row]) for each in rows.fields], tokens
+
+    def texts(self) -> Texts:
+        texts = Texts()
+        for rows, units, tokens in self.units():
+            distinctive = [set(filter(is_distinctive, each)) for each in tokens]
+            for each, (text, hidden) in zip(rows.fields, units, strict=True):
+                texts.units[text] += 1
+                texts.paths.setdefault(text, each.path)
+                texts.unspeakable[text] |= distinctive[each.row]
+                texts.occurrences += len(hidden)
+                texts.fields_with_tokens += bool(hidden)
+        return texts
+
+    def _masked(self, each: Field, tokens: set[str]) -> Masked:
+        if PREFIX in each.text:
+            raise Error.at(
+                each.path, f"already holds {PREFIX}", "Reword it, and build again.", status=FAILURE
+            )
+        return mask(each.text, tokens, self.language) if each.is_spoken else self._mask_shared(each.text)
+
+
+def _language(table: Path, config: TranslationConfig) -> str:
+    metadata = (each for batch in batches(table, ["metadata"]) for each in batch["metadata"].to_pylist())
+    found = sorted({json.loads(each)["language"] for each in metadata})
+    language: str = config.settings.source_language or found[0].replace("_", "-")
+    if other := [each for each in found if primary(each) != primary(language)]:
+        raise Error(
+            config.problem("source_language", f"is {language}, but rows are in {other[0]}", "Remove it.")
+        )
+    if primary(language) == primary(config.settings.target_language):
+        raise Error(config.problem("target_language", "is the source's language", "Name another."))
+    return language
