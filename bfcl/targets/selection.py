@@ -13,13 +13,14 @@ from rules.publish.screening import Screen, Tally
 from rules.quality.candidates import ListCandidates, Parts, Screened, kind_of
 from rules.quality.dedup_balancing import REPORT, Balance, Balanced
 from rules.quality.duplicates import Deduplication
-from rules.quality.embeddings import Embed, Embedder, LocalModel, ServedModel, signature
+from rules.quality.embeddings import Embed, Embedder, LocalModel, ServedModel, requests_due, signature
 from rules.quality.goals import Goals
 from rules.quality.labels import label_problems
 from rules.quality.row_classes import grouped
 from rules.quality.similarity import LinkRows, TextsToEmbed
 from store.digests import Ref
 from store.errors import FAILURE, refuse
+from store.replies import Replies
 
 STAGE = "dedup_balancing"
 
@@ -83,10 +84,14 @@ def _deduplication(build: Build, parts: Parts) -> Deduplication | None:
         return None
     assert block.model_identifier and block.eps
     name = block.model_identifier.strip()
+    texts = run(STAGE, TextsToEmbed(parts))
     model: Embedder = LocalModel(build.request.weights)
     if block.base_url and block.model_revision:
         model = ServedModel(block.base_url, name, block.model_revision, block.api_key_env)
-    vectors = run(STAGE, Embed(run(STAGE, TextsToEmbed(parts)), model))
+        if (engine := build.scheduler.engine).mode == "dry":
+            due = requests_due(model, build.objects.get(texts), Replies(engine.store))
+            build.model_requests["embeddings"] = due
+    vectors = run(STAGE, Embed(texts, model))
     return Deduplication(
         run(STAGE, LinkRows(parts, vectors, block.eps)),
         signature(model),

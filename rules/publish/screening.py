@@ -48,6 +48,8 @@ class Screen(Rule[Ref[Tally]], frozen=True):
     assessments: Ref[list[Assessment | None]] | None
     held_out: Ref[HeldOut] | None
 
+    is_cheap = True
+
     def run(self, work: Work) -> Ref[Tally]:
         tally, template_id = Tally(), work.get(self.shard.traits).template_id
         assessments = work.get(self.assessments) if self.assessments else None

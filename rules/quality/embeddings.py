@@ -17,6 +17,7 @@ from rules.quality.embedding_model import GRAPHS, POOLING, TOKENIZER, Weights
 from rules.quality.row_classes import grouped
 from store.digests import Ref, encode
 from store.errors import FAILURE, Error
+from store.replies import Replies
 from store.rule import Rule, Work
 
 # Vectors are kept as int16 of this length. Their dot products are then exact in float32, so no comparison
@@ -132,6 +133,18 @@ def signature(model: Embedder) -> str:
     )
 
 
+def _requests(model: Embedder, texts: list[str]) -> dict[str, str]:
+    """The hash that each text's vector is recorded under."""
+    weights = signature(model)
+    return {text: value_hash({"embedding": _FORMAT, "weights": weights, "input": text}) for text in texts}
+
+
+def requests_due(model: ServedModel, texts: list[str], replies: Replies) -> int:
+    return len(
+        _batches([text for text, request in _requests(model, texts).items() if not replies.get(request)])
+    )
+
+
 class Embed(Rule[Ref[bytes]], frozen=True):
     """A matrix of int16, a row a text."""
 
@@ -139,11 +152,7 @@ class Embed(Rule[Ref[bytes]], frozen=True):
     model: Embedder
 
     def run(self, work: Work) -> Ref[bytes]:
-        replies, weights = work.replies, signature(self.model)
-        requests = {
-            text: value_hash({"embedding": _FORMAT, "weights": weights, "input": text})
-            for text in work.get(self.texts)
-        }
+        replies, requests = work.replies, _requests(self.model, work.get(self.texts))
         replies.prefetch(requests.values())
         vectors = {text: replies.get(request) or b"" for text, request in requests.items()}
 

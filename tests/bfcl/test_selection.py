@@ -232,6 +232,8 @@ def test_kept_duplicates_are_published_after_all_other_rows(wordy, server):
 
 
 def test_a_text_is_embedded_once_for_the_same_weights(wordy, server):
+    wordy.build()
+    assert bfcl.dry_run(wordy.config, overrides=served(server), store=wordy.store).model_requests == 1
     wordy.build(overrides=served(server))
     shutil.rmtree(wordy.store / "actions")  # As after an upgrade.
     assert wordy.build(overrides=served(server, eps=0.2)).model_requests == 0
