@@ -10,7 +10,7 @@ import msgspec
 from bfcl.targets.context import Build
 from rules.canonical import value_hash
 from rules.models.role_cache import RoleCache, prefix_hash
-from rules.models.roles import Answer, Answers, Ask, Model, Question, Questions
+from rules.models.roles import Answer, Answers, Ask, Model, Question, Questions, recorded
 from rules.publish.names import stage_file
 from store.digests import Ref
 from store.replies import Replies
@@ -24,28 +24,34 @@ class Consultation:
     model: Model
     prompt: str
     questions: list[Ref[Questions]]
+    is_fatal: bool  # Whether an unusable answer stops the build.
 
-    def forecast(self, unknown: int = 0) -> None:
-        """Count what a build would send, giving the store what only the cache has."""
-        replies, keys = (
-            Replies(self.build.scheduler.engine.store),
-            {key for key, _ in self._keyed(*self.questions) if key},
-        )
-        missing = {key for key in keys if not replies.get(key)}
-        if missing and (path := self._path) and path.exists():
+    def forecast(self, unknown: int = 0) -> dict[str, Answer]:
+        """The answers so far. Counts what a build would send, and gives the store what only the cache has."""
+        replies = Replies(self.build.scheduler.engine.store)
+        keys = {key for key, _ in self._keyed(*self.questions) if key}
+        known = recorded(replies, keys, is_fatal=self.is_fatal)
+        if (missing := keys - known.keys()) and (path := self._path) and path.exists():
             with closing(RoleCache(path)) as cache:
-                for key in list(missing):
+                for key in missing:
                     if entry := cache.get(key):
-                        replies.put(key, msgspec.json.encode(Answer(entry["response"])))
-                        missing.remove(key)
-        self.build.model_requests[self.model.role] = len(missing) + unknown
+                        known[key] = Answer(entry["response"])
+                        replies.put(key, msgspec.json.encode(known[key]))
+        self.build.model_requests[self.model.role] = len(keys) - len(known) + unknown
+        return known
 
-    def answers(self, stage: str, *, is_fatal: bool) -> tuple[list[Ref[Answers]], set[str]]:
+    def foreseen(self) -> list[Ref[Answers] | None]:
+        """For a dry run: the answers to each list of questions that needs no request."""
+        known = self.forecast()
+        lists = ([known.get(key or "") for key, _ in self._keyed(ref)] for ref in self.questions)
+        return [self._put(answers) if all(answers) else None for answers in lists]
+
+    def answers(self, stage: str) -> tuple[list[Ref[Answers]], set[str]]:
         """For each list of questions its answers, and the keys of those that the model itself was asked."""
         self.forecast()
         scheduler = self.build.scheduler
         asking = scheduler.start(
-            stage, Ask(self.model, self.prompt, self.questions, is_fatal), self.model.role
+            stage, Ask(self.model, self.prompt, self.questions, self.is_fatal), self.model.role
         )
         answers = scheduler.result(asking)
         self._describe_model()
@@ -79,7 +85,10 @@ class Consultation:
             elif key and question and answer and not answer.fault:
                 cache.add(key, self.model, question, answer.response)
             merged.append(answer)
-        return Ref(self.build.objects.put(merged).digest, Answers)
+        return self._put(merged)
+
+    def _put(self, answers: Answers) -> Ref[Answers]:
+        return Ref(self.build.objects.put(answers).digest, Answers)
 
     def _describe_model(self) -> None:
         model = self.model

@@ -23,8 +23,8 @@ def samples(build: Build) -> Samples:
 def profile(build: Build) -> Json:
     reference, response = build.settings.reference_benchmark, {}
     if model := Model.of(build.settings, "profile"):
-        (answers,), _ = Consultation(build, model, PROMPT, [samples(build).question]).answers(
-            STAGE, is_fatal=True
+        (answers,), _ = Consultation(build, model, PROMPT, [samples(build).question], is_fatal=True).answers(
+            STAGE
         )
         (response,) = (answer.response for answer in build.objects.get(answers) if answer)
     return profile_report(

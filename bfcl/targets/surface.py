@@ -38,9 +38,10 @@ def assessments(build: Build) -> Assessments:
         tasks = pipeline(build)
         surfaces, replays = tasks.final_surfaces, tasks.replays
     except Unknown:
-        if judge:  # The most that a dry run can say: every clean original, and every variant asked for.
-            variants = sum(shard.size * each.variants for shard, each in paraphrases(build).asked.items())
-            _consultation(build, judge, originals(build), {}).forecast(unknown=variants)
+        if judge:  # A dry run assumes that each clean surface, and each variant yet to come, gets this far.
+            variants, unknown = paraphrases(build).foreseen()
+            foreseen = Pipeline(build, [*originals(build).shards, *variants])
+            _consultation(build, judge, foreseen, {}).forecast(unknown)
         raise
     checked = tasks.each(STAGE, lambda shard: AssessSurfaces(surfaces[shard], replays[shard]))
     return _judged(build, judge, checked) if judge else checked
@@ -51,13 +52,14 @@ def _consultation(build: Build, judge: Model, tasks: Pipeline, checked: Assessme
     questions = tasks.each(
         STAGE, lambda shard: AskForVerdicts(tasks.surfaces[shard], checked.get(shard), *terms)
     )
-    return Consultation(build, judge, PROMPT, list(questions.values()))
+    may_drop = build.settings.surface_quality_validation.drop_authority
+    return Consultation(build, judge, PROMPT, list(questions.values()), is_fatal=may_drop)
 
 
 def _judged(build: Build, judge: Model, checked: Assessments) -> Assessments:
     tasks, may_drop = pipeline(build), build.settings.surface_quality_validation.drop_authority
     consultation = _consultation(build, judge, tasks, checked)
-    answers, fresh = consultation.answers(STAGE, is_fatal=may_drop)
+    answers, fresh = consultation.answers(STAGE)
     asked = {
         shard: Asked(shard.tasks, questions, given)
         for shard, questions, given in zip(tasks.shards, consultation.questions, answers, strict=True)

@@ -17,8 +17,9 @@ from rules.generate.paraphrase import (
     Variants,
     rejections_report,
 )
-from rules.models.roles import Model
+from rules.models.roles import Answers, Model
 from rules.publish.names import stage_file
+from store.digests import Ref
 
 STAGE = "render"
 
@@ -41,36 +42,46 @@ class Paraphrases:
     @cached_property
     def made(self) -> dict[Shard, Variants]:
         """By the shard of their originals."""
-        build, model = self._build, self._model
-        if model is None:
+        if self._model is None:
             return {}
-        told, asked = style(build), Pipeline(build, list(self.asked))
-        styles = [each.strip() for each in build.settings.surface_generation.surface_style_axes or STYLES]
-        questions = asked.each(STAGE, lambda shard: AskForVariants(self.asked[shard], styles, told))
-        answers, _ = Consultation(build, model, PROMPT, list(questions.values())).answers(
-            STAGE, is_fatal=False
-        )
-        by_shard = dict(zip(questions, answers, strict=True))
-        provenance = {
-            "paraphrase_model": model.alias,
-            "paraphrase_model_canonical": model.canonical_id,
-            "profile_hash": told.profile_hash,
-        }
-        return asked.each(
-            STAGE,
-            lambda shard: AcceptVariants(
-                self.asked[shard], by_shard[shard], shard.template.origin, build.settings.seed, provenance
-            ),
-        )
+        answers, _ = self._consultation(self._model).answers(STAGE)
+        return self._accepted(self._model, dict(zip(self.asked, answers, strict=True)))
 
     @cached_property
     def shards(self) -> dict[Shard, Shard]:
         """Those of the variants, each with that of its originals."""
-        return {
-            Shard(f"{base.name}+", f"{base.part}+", base.template, made.tasks, made.size, made.surfaces): base
-            for base, made in self.made.items()
-            if made.size
+        return _shards(self.made)
+
+    def foreseen(self) -> tuple[list[Shard], int]:
+        """For a dry run: the shards of variants that need no request, and the most that others may add."""
+        if self._model is None:
+            return [], 0
+        pairs = zip(self.asked, self._consultation(self._model).foreseen(), strict=True)
+        known = {shard: answers for shard, answers in pairs if answers}
+        unknown = sum(shard.size * each.variants for shard, each in self.asked.items() if shard not in known)
+        return list(_shards(self._accepted(self._model, known))), unknown
+
+    def _consultation(self, model: Model) -> Consultation:
+        build, told = self._build, style(self._build)
+        styles = [each.strip() for each in build.settings.surface_generation.surface_style_axes or STYLES]
+        questions = Pipeline(build, list(self.asked)).each(
+            STAGE, lambda shard: AskForVariants(self.asked[shard], styles, told)
+        )
+        return Consultation(build, model, PROMPT, list(questions.values()), is_fatal=False)
+
+    def _accepted(self, model: Model, answers: dict[Shard, Ref[Answers]]) -> dict[Shard, Variants]:
+        build = self._build
+        provenance = {
+            "paraphrase_model": model.alias,
+            "paraphrase_model_canonical": model.canonical_id,
+            "profile_hash": style(build).profile_hash,
         }
+        return Pipeline(build, list(answers)).each(
+            STAGE,
+            lambda shard: AcceptVariants(
+                self.asked[shard], answers[shard], shard.template.origin, build.settings.seed, provenance
+            ),
+        )
 
     def after_replay(self, tasks: Pipeline) -> dict[Shard, Variants]:
         """By the variants' own shards."""
@@ -101,3 +112,11 @@ class Paraphrases:
         is_shaped = report["accepted_candidates"] > 0 and style(build).profile_hash is not None
         build.sections.append({"profile_influenced_surface": is_shaped})
         build.funnel.rejected_paraphrases = dict(report["by_reason"])
+
+
+def _shards(made: dict[Shard, Variants]) -> dict[Shard, Shard]:
+    return {
+        Shard(f"{base.name}+", f"{base.part}+", base.template, each.tasks, each.size, each.surfaces): base
+        for base, each in made.items()
+        if each.size
+    }

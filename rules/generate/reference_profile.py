@@ -86,9 +86,7 @@ class ReadSamples(Rule[Samples], frozen=True):
         ]
         shown = [{key: row[key] for key in ("language", "messages", "tags")} for row in rows]
         texts = {"type": "array", "items": {"type": "string"}}
-        schema = closed_object(style_hints=texts | {"minItems": 1}, avoid=texts) | {
-            "required": ["style_hints"]
-        }
+        schema = closed_object(style_hints=texts | {"minItems": 1}, avoid=texts)
         questions: list[Question | None] = [
             Question({"profile_version": VERSION, "samples": shown}, schema, self.random_seed)
         ]

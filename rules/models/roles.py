@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from rules.canonical import Json, canonical, content_hash, value_hash
 from rules.config.blocks import RoleName, Settings
 from store.digests import Ref
 from store.errors import Error
+from store.replies import Replies
 from store.rule import Rule, Work
 
 CACHE_VERSION = "1.1"
@@ -92,6 +93,12 @@ Questions = list[Question | None]  # One a task, where it has one.
 Answers = list[Answer | None]
 
 
+def recorded(replies: Replies, keys: Iterable[str], *, is_fatal: bool) -> dict[str, Answer]:
+    """The answers that need no request. Where a malformed one `is_fatal`, the model gets another try."""
+    found = {key: msgspec.json.decode(reply, type=Answer) for key in keys if (reply := replies.get(key))}
+    return {key: answer for key, answer in found.items() if not (answer.fault and is_fatal)}
+
+
 def closed_object(**properties: Json) -> Json:
     """The form that every server's structured output accepts."""
     return {
@@ -120,18 +127,24 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
         ]
         wanted = dict.fromkeys(key for shard in keys for key in shard if key)
         work.replies.prefetch(list(wanted))
-        answers = {
-            key: msgspec.json.decode(found, type=Answer) for key in wanted if (found := work.replies.get(key))
-        }
+        answers = recorded(work.replies, wanted, is_fatal=self.is_fatal)
         if new := wanted.keys() - answers.keys():
             work.evidence["asked"] = sorted(new)
             answers |= self._ask_all(work, self._unanswered(work, keys, set(new)))
-        faults = [answer for answer in answers.values() if answer.fault]
-        refusals = [answer for answer in faults if answer.fault == "refused"]
-        if (self.is_fatal and faults) or (refusals and len(refusals) == len(new)):
-            raise self._failure(f"gave no usable answer: {(refusals or faults)[0].detail}")
-        work.mishaps += [f"the {self.model.role} model: {answer.detail}" for answer in refusals]
+        if self.is_fatal and (faults := [answer for answer in answers.values() if answer.fault]):
+            raise self._failure(f"gave no usable answer: {faults[0].detail}")
+        if refusals := {key: answer for key, answer in answers.items() if answer.fault == "refused"}:
+            self._tolerate(work, refusals, new)
         return [work.put([answers[key] if key else None for key in shard]) for shard in keys]
+
+    def _tolerate(self, work: Work, refusals: dict[str, Answer], asked: set[str]) -> None:
+        """Unless the server refuses everything. A request that it has refused before is no sign of that."""
+        untried = {key for key in asked if not work.replies.get(f"{key} refused")}
+        if untried and untried <= refusals.keys():
+            raise self._failure(f"gave no usable answer: {refusals[min(untried)].detail}")
+        for key, answer in refusals.items():
+            work.replies.put(f"{key} refused", msgspec.json.encode(answer))
+            work.mishaps.append(f"the {self.model.role} model: {answer.detail}")
 
     def _unanswered(
         self, work: Work, keys: list[list[str | None]], new: set[str]

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import bfcl
-from rules.canonical import content_hash
+from rules.canonical import canonical, content_hash, value_hash
 from rules.generate.guards import Guards
 from rules.generate.rewrites import rewrite_violations
 from rules.generate.tasks import Task
@@ -117,6 +117,8 @@ def test_variants_change_only_the_users_words_and_the_manifest_says_who_read_the
     assert [manifest["models"][role]["canonical_id"] for role in ALL] == [f"org/{role}" for role in ALL]
     asked = [question(request) for request in server.requests]
     assert all(each["style_hints"] == ["be brief"] for role, each in asked if role != "profile")
+    schema = server.requests[0]["response_format"]["json_schema"]["schema"]
+    assert schema["required"] == list(schema["properties"])  # Strict servers take no optional key.
     assert "Jane Austen" not in json.dumps(server.requests)
     assert bfcl.verify(starter.out).rows == len(rows)
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
@@ -137,7 +139,9 @@ def test_no_answered_request_is_sent_again(starter, tmp_path):
         starter.build(overrides=settings, store=tmp_path / "empty")
         assert (starter.rows(), len(server.requests)) == (rows, sent)
         starter.edit("task_templates.yaml", "Is {book_id} on", "Is {book_id} still on")
+        forecast = bfcl.dry_run(starter.config, overrides=settings, store=tmp_path / "empty")
         assert starter.build(overrides=settings).oracle_episodes == 0
+    assert forecast.model_requests == len(server.requests) - sent
     assert len(server.requests) - sent == 4 * count(starter, "look_up")  # One to reword, three to judge.
     assert all("still on" in request["messages"][1]["content"] for request in server.requests[sent:])
 
@@ -194,6 +198,33 @@ def test_a_dead_endpoint_fails_the_build_and_keeps_the_answers_so_far(starter):
             starter.build(overrides=settings).model_requests
             == count(starter, "look_up") + count(starter, "borrow") - 3
         )
+
+
+def test_a_lasting_refusal_costs_only_its_own_variants_but_refusing_all_fails_the_build(starter):
+    with ChatServer(lambda _: Response(400, b"filtered")) as server:
+        settings = with_roles(starter, server.url, "paraphrase")
+        for _ in range(2):
+            assert "filtered" in str(starter.refusal(overrides=settings))
+        server.script = lambda request: Response(400) if "borrow" in str(request) else obliging(request)
+        for _ in range(2):
+            starter.build(overrides=settings)
+            reasons = starter.json("stage_cache/paraphrase_rejections.json")["by_reason"]
+            assert reasons == {"model_error": count(starter, "borrow")}
+        server.script = obliging
+        assert starter.build(overrides=settings).model_requests == count(starter, "borrow")
+
+
+def test_a_cache_from_elsewhere_wins_over_an_up_to_date_build(starter):
+    with ChatServer(obliging) as server:
+        settings = with_roles(starter, server.url, "paraphrase")
+        starter.build(overrides=settings)
+    cache = starter.out / "stage_cache/paraphrase_io_cache.jsonl"
+    entries = map(json.loads, cache.read_text().replace("Hello.", "Howdy.").splitlines())
+    lines = (canonical(each | {"response_hash": value_hash(each["response"])}) + "\n" for each in entries)
+    cache.write_text("".join(lines))
+    starter.build(overrides=settings)
+    assert starter.rows()[-1]["messages"][1]["content"].startswith("Howdy.")
+    assert bfcl.verify(starter.out).rows == len(starter.rows())
 
 
 @pytest.mark.parametrize("quality", [True, False])
@@ -283,11 +314,10 @@ def test_a_judges_error_stops_only_a_run_that_lets_it_drop_rows(starter):
         )
         assert "gave no usable answer" in str(starter.refusal(overrides=strict))
         result = starter.build(overrides=with_roles(starter, server.url, "surface_judge"))
-    assert (
-        starter.json()["stage_counts"]["surface_quality_judge_errors"]
-        == result.published_rows
-        == result.model_requests
-    )
+        errors = starter.json()["stage_counts"]["surface_quality_judge_errors"]
+        assert errors == result.published_rows == result.model_requests
+        server.script = obliging
+        assert starter.build(overrides=strict).model_requests == errors
 
 
 @pytest.mark.parametrize(
