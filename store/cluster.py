@@ -10,19 +10,20 @@ from distributed import Client, KilledWorker
 
 from store import cluster_worker
 from store.actions import Action
-from store.cluster_worker import Assignment
+from store.cluster_worker import SAME_INSTALLATION, Assignment
 from store.connection import Connection
-from store.digests import decode, encode
+from store.digests import Digest, decode, encode
 from store.disk import unique_name
 from store.downloads import Downloads
 from store.engine import Engine
-from store.errors import FAILURE, Error, Problem
+from store.errors import FAILURE, Error
 from store.executors import Executor
 from store.jobs import Done, LacksInput, Outcome, Refused, inputs_of
 from store.objects import Damaged
 from store.uploads import Uploads
 
 _IN_FLIGHT = 512
+_SAME_REMOTE = "Check that it reaches the same remote as this machine."
 
 
 class ClusterExecutor:
@@ -67,23 +68,31 @@ class ClusterExecutor:
 
     def _connect(self) -> Any:
         try:
-            client = Client(self._address, timeout=self._remote.patience_s, set_as_default=False)  # type: ignore[no-untyped-call]
+            return Client(self._address, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError, RuntimeError, TypeError):
             mend = "Give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786."
             raise Error.at(self._address, "no Dask scheduler answers here", mend, status=FAILURE) from None
-        return client
 
     def _outcome(self, action: Action) -> Outcome:
+        sent_again: set[Digest] = set()
         try:
             self._uploads.objects(inputs_of(action))
+            worker, outcome = self._performed(action)
+            while isinstance(outcome, LacksInput):  # The remote's copy is damaged.
+                if outcome.digest in sent_again:
+                    raise Error.at(worker, "this worker cannot find its inputs", _SAME_REMOTE)
+                sent_again.add(outcome.digest)
+                self._uploads.send(outcome.digest)
+                worker, outcome = self._performed(action)
+            if isinstance(outcome, Done):
+                self._receive(worker, outcome)
         except Damaged as damage:
             return LacksInput(damage.digest)
         except Error as error:
             return Refused(error.problems)
-        try:
-            return self._delivered(*self._performed(action))
-        except Error as error:
-            return Refused(error.problems)
+        except OSError as error:
+            return Refused(Error.from_os(error).problems)
+        return outcome
 
     def _performed(self, action: Action) -> tuple[str, Outcome]:
         assignment = Assignment(self._build, self._remote.name, self._packages, action)
@@ -96,23 +105,17 @@ class ClusterExecutor:
             cause, mend = f"several workers died on {action.rule}", "Give them more memory."
         except (CancelledError, OSError):
             cause, mend = "the scheduler went away", "Build again: finished work is kept."
-        except (
-            Exception
-        ) as error:  # Whatever a worker or the scheduler raised, as when it lacks this program.
-            cause, mend = f"{type(error).__name__}: {error}", cluster_worker.SAME_INSTALLATION
+        except Exception as error:  # Whatever was raised over there, as when this program is missing.
+            cause, mend = f"{type(error).__name__}: {error}", SAME_INSTALLATION
         else:
             return worker, outcome
         raise Error.at(self._address, cause, mend)
 
-    def _delivered(self, worker: str, outcome: Outcome) -> Outcome:
-        if not isinstance(outcome, Done):
-            return outcome
-        if differing := ", ".join(self._engine.rebuilder.outdated(outcome.discovered)):
-            cause = f"this worker differs from this machine in {differing}"
-            return Refused((Problem(worker, cause, cluster_worker.SAME_INSTALLATION),))
+    def _receive(self, worker: str, done: Done) -> None:
+        if differing := ", ".join(self._engine.rebuilder.outdated(done.discovered)):
+            raise Error.at(worker, f"this worker differs from this machine in {differing}", SAME_INSTALLATION)
         try:
-            self._downloads.objects(outcome.made())
+            self._downloads.objects(done.made())
         except Damaged:
-            cause = "what this worker made did not reach the remote whole"
-            return Refused((Problem(worker, cause, cluster_worker.SAME_REMOTE),))
-        return outcome
+            raise Error.at(worker, "what this worker made is not on the remote", _SAME_REMOTE) from None
+        self._uploads.there.update(done.made())

@@ -15,7 +15,7 @@ from store.digests import decode, encode
 from store.downloads import Downloads
 from store.errors import Error
 from store.executors import WorkerProcess
-from store.jobs import Done, Outcome, Refused, inputs_of
+from store.jobs import Done, LacksInput, Outcome, Refused, inputs_of
 from store.local import open_store
 from store.objects import Damaged
 from store.remote import Remote
@@ -23,7 +23,6 @@ from store.toolchain import library_version, source_digest
 from store.uploads import Uploads
 
 SAME_INSTALLATION = "Install the same bfcl, Python and libraries on every machine, and restart the workers."
-SAME_REMOTE = "Check that it reaches the same remote as this machine, and build again."
 
 _LINGER_S = 60  # After which an idle build is taken for dead.
 
@@ -47,7 +46,9 @@ class _Session(ExitStack):
         self._code = source_digest.__wrapped__(*map(import_module, assignment.packages))
         self._store = self.enter_context(open_store())
         self._downloads = self.enter_context(closing(Downloads(self._store, Connection(remote, "pull"))))
-        self._uploads = self.enter_context(closing(Uploads(self._store, Connection(remote, "push"))))
+        self._uploads = self.enter_context(
+            closing(Uploads(self._store, Connection(remote, "push"), overwrite=True))
+        )
         self._idle: list[WorkerProcess] = []
 
     def perform(self, action: Action, worker: str) -> Outcome:
@@ -59,8 +60,8 @@ class _Session(ExitStack):
                 outcome = process.perform(action)
             if isinstance(outcome, Done):
                 self._uploads.objects(outcome.made())
-        except Damaged:
-            raise Error.at(worker, "this worker found an input missing or damaged", SAME_REMOTE) from None
+        except Damaged as damage:
+            return LacksInput(damage.digest)
         return outcome
 
     def _differences(self, action: Action) -> Iterator[str]:

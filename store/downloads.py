@@ -105,10 +105,8 @@ class Downloads(Transfers):
         return self.store.actions.location(key).stat().st_size
 
     def _reply(self, request_hash: str) -> int | None:
-        if (
-            self.replies.get(request_hash)
-            or (reply := self.connection.read(reply_name(request_hash))) is None
-        ):
+        reply = None if self.replies.get(request_hash) else self.connection.read(reply_name(request_hash))
+        if reply is None:
             return None
         self.replies.put(request_hash, reply)
         return len(reply)

@@ -100,18 +100,20 @@ class Engine:
         what the steps discovered, and their libraries' versions as inputs named `library:<name>`.
         """
         key, shape = action.key(), _Whole[kind]  # type: ignore[valid-type]
-        local = self.rebuilder.reusable(key) if reuse else None
+        effort, local = self.effort, self.rebuilder.reusable(key) if reuse else None
         record = local or (self._borrowed(key, shape) if reuse else None)
-        cached: _Whole[T] | None = decode(record.result, shape) if record else None
-        effort = self.effort
-        if record and cached and self.mode == "build":
-            effort.local_hits += cached.actions if local else 0
-            effort.remote_hits += 0 if local else cached.actions
-            effort.origin = record.origin
-            return cached.value, cached.trace
-        whole: _Whole[T] = decode(self._walk(action, build), shape)
-        if cached and cached.value != whole.value and not (effort.evicted or effort.mishaps):
-            effort.evicted.append(f"the whole build ({key[:12]})")
+        whole: _Whole[T]
+        if record and self.mode == "build":
+            whole, effort.origin = decode(record.result, shape), record.origin
+            if local:
+                effort.local_hits += whole.actions
+            else:
+                effort.remote_hits += whole.actions
+        else:
+            whole = decode(self._walk(action, build), shape)
+            is_explained = effort.evicted or effort.mishaps
+            if record and not is_explained and decode(record.result, shape).value != whole.value:
+                effort.evicted.append(f"the whole build ({key[:12]})")
         return whole.value, whole.trace
 
     def repairing(self, attempt: Callable[[], T]) -> T:

@@ -35,13 +35,15 @@ class Remote:
 
     def __init__(self, url: str) -> None:
         try:
-            self._url = urlsplit(url if "://" in url else Path(url).expanduser().resolve().as_uri())
-        except ValueError:
+            # A colon before any slash is a URL, if perhaps a mistyped one, and never a new folder's name.
+            is_path = ":" not in url.partition("/")[0]
+            self._url = urlsplit(Path(url).expanduser().resolve().as_uri() if is_path else url)
+        except (ValueError, RuntimeError):
             self._url = urlsplit("")
         scheme, host = self._url.scheme, self._url.netloc.rpartition("@")[2]
         # An @ further on is the mark of a password with a bare / or #, which would be shown as the host.
         is_remote = scheme in (*_BUCKETS, *_WEB) and host and "@" not in "".join(self._url[2:])
-        if not (is_remote or (scheme == "file" and not host)):
+        if not (is_remote or (scheme == "file" and not host and self._url.path.startswith("/"))):
             mend = "Write s3://, gs://, az://, https:// or a folder, and percent-encode any password."
             raise Error.at("remote", "is no URL of a bucket, a web server or a folder", mend)
         # Azure names the container where others name a user.
@@ -49,6 +51,7 @@ class Remote:
         self._folder = Path(unquote(self._url.path)) if scheme == "file" else None
         self.rejected: set[str] = set()  # Names under which it was found to hold something wrong.
         self._key = _key()
+        self.has_key = self._key is not None
         self.patience_s = _patience_s()
 
     @classmethod

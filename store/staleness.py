@@ -15,7 +15,10 @@ Observe = Callable[[str], str]  # The present value of a discovered input, by it
 
 
 class Rebuilder:
-    def __init__(self, store: Store, observe: Observe) -> None:
+    """With `signed_only`, what was once taken from a remote without a key no longer stands."""
+
+    def __init__(self, store: Store, observe: Observe, *, signed_only: bool = False) -> None:
+        self._signed_only = signed_only
         self._store = store
         self._observe = cache(observe)
         self._wary = False
@@ -28,7 +31,8 @@ class Rebuilder:
         return record
 
     def holds(self, record: Record) -> bool:
-        return not any(self.outdated(record.discovered))
+        is_trusted = not (self._signed_only and record.origin == "unsigned_remote")
+        return is_trusted and not any(self.outdated(record.discovered))
 
     def outdated(self, discovered: dict[str, str]) -> Iterator[str]:
         """The discovered inputs that are not, here and now, what the action saw."""

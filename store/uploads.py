@@ -11,6 +11,7 @@ from store.actions import Record, seal
 from store.connection import Connection
 from store.digests import ActionKey, Digest, Ref, encode
 from store.engine import Progress
+from store.errors import Error
 from store.local import Store
 from store.runs import Run
 from store.transfers import Transfers, action_name, object_name, reply_name, run_name
@@ -22,15 +23,23 @@ class Uploads(Transfers):
     def __init__(self, store: Store, connection: Connection, *, overwrite: bool = False) -> None:
         super().__init__(store, connection)
         self._overwrite = overwrite
-        self._there: set[Digest] = set()
+        self.there: set[Digest] = set()  # Known to be on the remote.
 
     def objects(self, digests: Iterable[Digest], progress: Progress | None = None) -> None:
         """With the files of those that are trees. Raises Damaged for one that neither side has."""
-        self.each("upload", self._object, set(self.store.objects.closure(digests)) - self._there, progress)
+        self.each("upload", self._object, set(self.store.objects.closure(digests)) - self.there, progress)
+
+    def send(self, digest: Digest) -> None:
+        """Upload an object, whatever the remote has."""
+        self.connection.upload(object_name(digest), self.store.objects.path(Ref(digest, bytes)))
 
     def actions(self, keys: Iterable[ActionKey], progress: Progress | None = None) -> None:
         """Only what the cache holds, so never a mishap's result or one that a check has evicted."""
         records = list(filter(None, map(self.store.actions.get, keys)))
+        remote = self.connection.remote
+        if remote.has_key and any(record.origin == "unsigned_remote" for record in records):
+            cause = "would sign results that were taken from a remote without the key"
+            raise Error.at("BFCL_REMOTE_KEY", cause, "Build again with the key set, and push that run.")
         self.objects([digest for record in records for digest in record.made()], progress)
         asking = [
             record for record in records if record.replies and self.store.objects.has(record.replies.digest)
@@ -48,15 +57,16 @@ class Uploads(Transfers):
 
     def _object(self, digest: Digest) -> int | None:
         name, objects = object_name(digest), self.store.objects
-        is_suspect = self._overwrite or name in self.connection.remote.rejected
-        theirs = self.connection.size(name)
-        # A store may hold only part of a run that it took from this remote.
-        ours = objects.location(digest).stat().st_size if objects.touch(digest) else theirs
-        is_needed = theirs is None or (objects.touch(digest) and (is_suspect or ours != theirs))
+        size = objects.location(digest).stat().st_size if objects.touch(digest) else None
+        if size is None:  # A store may hold only part of a run that it took from this remote.
+            is_needed = self.connection.size(name) is None
+        else:
+            is_suspect = self._overwrite or name in self.connection.remote.rejected
+            is_needed = is_suspect or self.connection.size(name) != size
         if is_needed:
-            self.connection.upload(name, objects.path(Ref(digest, bytes)))
-        self._there.add(digest)
-        return ours if is_needed else None
+            self.send(digest)
+        self.there.add(digest)
+        return size if is_needed else None
 
     def _record(self, record: Record) -> int | None:
         return self._entry(*_entry_of(record))

@@ -75,7 +75,8 @@ def open_engine(
     if jobs is not None and jobs < 1:
         raise Error.at("jobs", f"is {jobs}", "Make it at least 1.")
     with opened_store(root) as opened:
-        engine = Engine(opened, Rebuilder(opened, observe), source_digest(rules, store), jobs, mode, progress)
+        rebuilder = Rebuilder(opened, observe, signed_only=bool(remote and remote.has_key))
+        engine = Engine(opened, rebuilder, source_digest(rules, store), jobs, mode, progress)
         engine.remote = remote
         engine.cluster = Cluster(cluster, (rules.__name__, store.__name__)) if cluster else None
         with closing(engine):

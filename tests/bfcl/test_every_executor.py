@@ -4,6 +4,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import dask
 import pytest
 
 import rules
@@ -53,6 +54,15 @@ def test_a_build_equals_that_of_one_thread(where, built_starter, tmp_path):
     eventually(lambda: not mentioning(f"{tmp_path.parent}/cluster0/a/store") | mentioning(project.store), 5)
     project.edit("task_templates.yaml", "Who wrote", "Who is the author of")
     assert project.build().oracle_episodes == 0
+
+
+def test_a_remote_that_has_rotted_does_not_stop_a_build(where, tmp_path):
+    first, second = (tiny(tmp_path / name, words=("calm", "rot")) for name in ("first", "second"))
+    first.build(remote=where["remote"], push=True)
+    for path in filter(Path.is_file, (where["remote"] / "v1/objects").rglob("*")):
+        path.write_bytes(bytes(path.stat().st_size))
+    assert len(second.build(**where).warnings) == 1
+    assert second.payloads() == first.payloads()
 
 
 def test_a_refusal_keeps_its_place_and_status(where, tmp_path):
@@ -141,7 +151,8 @@ def test_a_scheduler_that_dies_is_an_error_and_finished_work_is_kept(own_cluster
         if stage == "render":
             own_cluster.scheduler.kill()
 
-    assert "scheduler went away" in str(project.refusal(progress=progress, **on(own_cluster, tmp_path)))
+    with dask.config.set({"distributed.comm.timeouts.connect": "3s"}):
+        assert "scheduler went away" in str(project.refusal(progress=progress, **on(own_cluster, tmp_path)))
     assert project.build().actions.local_hits > 0
 
 
@@ -149,7 +160,7 @@ def test_a_scheduler_that_dies_is_an_error_and_finished_work_is_kept(own_cluster
 def test_no_scheduler_is_one_clear_error_and_no_matter_to_a_finished_build(starter, tmp_path):
     words = "build", "--cluster", f"tcp://127.0.0.1:{free_ports(1)[0]}", "--remote", tmp_path / "r", "--push"
     assert starter.run(*words).returncode == 0
-    done = starter.run(*words, "random_seed=2", env={"BFCL_REMOTE_TIMEOUT": "0.5"})
+    done = starter.run(*words, "random_seed=2", env={"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "0.5s"})
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 2, done.stderr
     assert "no Dask scheduler answers" in done.stderr
 

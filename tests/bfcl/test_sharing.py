@@ -85,6 +85,23 @@ def test_a_remote_costs_a_no_op_build_no_request_and_no_import(web, first):
     assert "obstore" not in done.stderr and "concurrent.futures" not in done.stderr
 
 
+@pytest.mark.parametrize("url", ["gs://bucket/cache", "az://bucket/cache"])
+def test_google_and_azure_buckets_are_reached_with_their_own_variables(web, first, second, monkeypatch, url):
+    account = dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
+    environment = {
+        "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(account | {"gcs_base_url": web.url, "disable_oauth": True}),
+        "GOOGLE_BASE_URL": web.url,
+        "AZURE_STORAGE_ACCOUNT_NAME": "team",
+        "AZURE_STORAGE_ACCOUNT_KEY": "c2VjcmV0",
+        "AZURE_STORAGE_ENDPOINT": web.url,
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    first.build(remote=url, push=True)
+    assert second.build(remote=url).actions.executed == 0
+    assert all(name.startswith("bucket/cache/v1/") for _, name in web.requests)
+
+
 def test_objects_go_up_before_records_and_the_run_last(web, first):
     first.build(push=True)
     parts = [name.split("/")[1] for method, name in web.requests if method == "PUT"]
@@ -252,6 +269,18 @@ def test_signed_records_serve_readers_without_the_key_but_not_under_another_name
     assert connection.read(one) and connection.read(other) is None
 
 
+def test_what_was_taken_without_the_key_is_neither_used_nor_signed_with_it(
+    folder, first, second, monkeypatch
+):
+    first.build(push=True)
+    run_id = second.build().run_id
+    monkeypatch.setenv("BFCL_REMOTE_KEY", "key")
+    with pytest.raises(bfcl.Error, match="would sign"):
+        bfcl.cache_push(run_id, store=second.store)
+    result = second.build(push=True)
+    assert result.oracle_episodes > 0 == result.actions.local_hits + result.actions.remote_hits
+
+
 @pytest.mark.parametrize("name", ["../../escaped", "ABSOLUTE", "stage_cache/../../../escaped"])
 def test_a_trees_names_cannot_leave_the_view(folder, first, second, tmp_path, name):
     first.build(push=True)
@@ -285,6 +314,8 @@ def test_a_record_cannot_name_a_path_as_a_digest(folder, first, second):
         ({"BFCL_REMOTE": "ftp://host/cache"}, "s3://"),
         ({"BFCL_REMOTE": "file://relative/cache"}, "s3://"),
         ({"BFCL_REMOTE": "http://[broken"}, "s3://"),
+        ({"BFCL_REMOTE": "s3:/bucket/cache"}, "s3://"),
+        ({"BFCL_REMOTE": "localhost:8080/cache"}, "s3://"),
         ({"BFCL_REMOTE_KEY": ""}, "set but empty"),
         ({"BFCL_REMOTE_TIMEOUT": "10s"}, "number of seconds"),
     ],

@@ -9,6 +9,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
@@ -113,7 +114,8 @@ class Nginx(_Daemon):
         (root / "passwords").write_text(f"team:{{PLAIN}}{PASSWORD}\n")
         drafts = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         (root / "nginx.conf").write_text(f"""
-            daemon off; master_process off; pid {root}/pid; error_log stderr;
+            {"user root;" if os.geteuid() == 0 else ""} daemon off; master_process off;
+            pid {root}/pid; error_log stderr;
             events {{}}
             http {{
                 access_log off; {"".join(f"{kind}_temp_path {root}/{kind};" for kind in drafts)}
@@ -124,8 +126,6 @@ class Nginx(_Daemon):
                 }}
             }}
         """)
-        if os.geteuid() == 0:
-            (root / "nginx.conf").write_text("user root;" + (root / "nginx.conf").read_text())
         super().__init__(["nginx", "-e", "stderr", "-p", root, "-c", root / "nginx.conf"], port, root)
 
     def place(self):
@@ -204,7 +204,7 @@ class _WebFolder(BaseHTTPRequestHandler):
         pass
 
     def _begin(self):
-        name = self.path.partition("?")[0].lstrip("/")
+        name = unquote(self.path.partition("?")[0]).lstrip("/")
         self.server.requests.append((self.command, name))
         time.sleep(self.server.delay_s)
         return self.server.root / name
@@ -212,6 +212,8 @@ class _WebFolder(BaseHTTPRequestHandler):
     def _head(self, status, length):
         self.send_response(self.server.status or status)
         self.send_header("Content-Length", str(length))
+        self.send_header("ETag", '"1"')  # The clients of buckets ask for these two.
+        self.send_header("Last-Modified", self.date_time_string())
         self.end_headers()
 
 
