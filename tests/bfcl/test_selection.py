@@ -231,6 +231,32 @@ def test_kept_duplicates_are_published_after_all_other_rows(wordy, server):
     bfcl.verify(wordy.out)
 
 
+def test_paraphrases_are_candidates_that_share_their_originals_case(starter, server):
+    def polite(request):
+        (turn,) = json.loads(request["messages"][-1]["content"])["canonical_user_turns"]
+        return {"content": json.dumps({"variants": [{"user_turns": [f"Hello! {turn}"]}]})}
+
+    starter.edit(
+        "task_templates.yaml", "  difficulty: easy\n", "  difficulty: easy\n  paraphrase: {allowed: true}\n"
+    )
+    with ChatServer(polite) as writer:
+        model = dict.fromkeys(("alias", "provider", "model", "canonical_id"), "writer") | {
+            "base_url": writer.url
+        }
+        paraphrasing = {
+            "lineage.roles.paraphrase": {"enabled": True, "model_config": model},
+            "surface_generation.model_paraphrase_enabled": True,
+            "surface_generation.paraphrases_per_template": 1,
+        }
+        starter.build(overrides=paraphrasing | served(server, representative_source_preference=["model"]))
+        assert [row["variant_index"] for row in starter.rows() if row["template_id"] == "look_up"] == [1]
+        starter.build(overrides=paraphrasing | block(max_execution_case_reuse=1))
+    assert count(starter, "variant_index", "benchmark_raw.parquet") == {0: 20, 1: 4}
+    assert count(starter, "variant_index") == {0: 20}
+    assert starter.json(REPORT)["diversity"]["candidate_execution_cases"]["duplicate_rows"] == 4
+    bfcl.verify(starter.out)
+
+
 def test_a_text_is_embedded_once_for_the_same_weights(wordy, server):
     wordy.build()
     assert bfcl.dry_run(wordy.config, overrides=served(server), store=wordy.store).model_requests == 1
