@@ -56,7 +56,7 @@ def _path(kind: str) -> str:
 def _loosen(node: Json) -> None:
     """Allow what the YAML reader allows: an unquoted number as text, and a key with nothing after it."""
     named = [*node.get("$defs", {}).values(), *node.get("properties", {}).values(), *node.get("anyOf", ())]
-    for child in (*named, node.get("items"), node.get("additionalProperties")):
+    for child in (*named, *map(node.get, ("items", "additionalProperties", "propertyNames"))):
         if isinstance(child, dict):
             _loosen(child)
     if "pattern" in node:  # Editors use JavaScript's dialect.

@@ -21,8 +21,8 @@ from store.digests import Ref
 from store.rule import Rule, Work
 
 _MEND = "Have the user say it, or put it in the system prompt, the tool's schema or an earlier result."
-_ENGLISH_NUMBERS = dict(enumerate(("zero", "one", "two", "three", "four", "five", "six", "seven", "eight")))
-_ENGLISH_NUMBERS |= {9: "nine", 10: "ten", 11: "eleven", 12: "twelve"}
+_SMALL_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
+_ENGLISH_NUMBERS = dict(enumerate(_SMALL_NUMBERS.split()))
 
 
 class FindUnknowableArguments(Rule[list[Finding]], frozen=True):
@@ -82,11 +82,9 @@ class Reader:
             ]
 
     def _is_in(self, text: str, value: Any) -> bool:
-        if value is None or isinstance(value, bool):
-            return True  # A decision, not a fact: nobody says `true`.
         language = self.voice.language
-        if isinstance(value, str):  # An argument may join several things that were said.
-            words = [word.strip(",;") for word in value.casefold().split()]
+        if isinstance(value, str | bool | None):  # An argument may join several things that were said.
+            words = [word.strip(",;") for word in str(value).casefold().split()]
             return all(states(text, word, language) for word in words if any(map(str.isalnum, word)))
         spellings = [value, f"{value:.2f}", str(value).replace(".", ",")] if isinstance(value, float) else []
         spellings += [int(value), _ENGLISH_NUMBERS.get(int(value), "")] if value == int(value) else []
@@ -94,16 +92,17 @@ class Reader:
 
     def _is_offered(self, task: Task, number: int, call: ExpectedCall, path: Path, value: Any) -> bool:
         """A schema supplies a value that the wording implies. It cannot say which one a slot has drawn."""
+        is_tied = value in (task.slots[name] for name in self.tied_slots)
+        is_drawn = (number, path) in self.varying and not is_tied
+        if isinstance(value, bool | None) and not is_drawn:
+            return True  # Nobody says `true`: the wording implies it.
         parts = schemas_at(self.parameters[call.function_name], call.arguments, path)
-        if any(value == part.get(key) for part in parts for key in ("default", "const")):
+        if any(value == part[key] for part in parts for key in ("default", "const") if key in part):
             return True
-        if (number, path) in self.varying and value not in (task.slots[name] for name in self.tied_slots):
-            return False
         function = self.tools[call.function_name]["function"]
         said = [part.get(key) for part in (function, *parts) for key in ("description", "enum", "examples")]
-        return self._is_in(
-            "\n".join(str(leaf) for _, leaf in leaves(said) if leaf is not None).casefold(), value
-        )
+        text = "\n".join(str(leaf) for _, leaf in leaves(said) if leaf is not None)
+        return not is_drawn and self._is_in(text.casefold(), value)
 
 
 def _cause(name: str, value: Any) -> str:

@@ -35,6 +35,10 @@ class Mutant:
     change: str
     calls: list[ExpectedCall]
 
+    def finding(self, template_id: str) -> Finding:
+        cause = f"its assertions pass {self.change}"
+        return in_template("weak_assertions", template_id, self.subject, cause, _MEND, tasks=0)
+
 
 class FindWeakAssertions(Rule[list[Finding]], frozen=True):
     """It reads no wording, so editing that runs no episode."""
@@ -62,14 +66,9 @@ class FindWeakAssertions(Rule[list[Finding]], frozen=True):
                     else:
                         killed.add(mutant.subject)
         weak = [mutant for subject, mutant in survivors.items() if subject not in killed]
-        template_id = work.get(self.traces.traits).template_id
-        return [
-            in_template(
-                "weak_assertions", template_id, each.subject, f"its assertions pass {each.change}", _MEND, 0
-            )
-            # If they pass with no call at all, the rest goes without saying.
-            for each in [each for each in weak if not each.calls] or weak
-        ]
+        # If they pass with no call at all, the rest goes without saying.
+        telling = [mutant for mutant in weak if not mutant.calls] or weak
+        return [mutant.finding(work.get(self.traces.traits).template_id) for mutant in telling]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 import operator
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given
@@ -14,11 +15,12 @@ from rules.generate.placeholders import fill_string, fill_text
 from rules.generate.result_paths import NoSuchValue, follow
 from rules.generate.sources import BadSource, Query, candidates
 from rules.pack.formats import Manifest
-from rules.pack.loading import Pack
 
 TOOL = {"function": {"name": "a.b", "parameters": {"properties": {"size": {"enum": ["S", "L"]}}}}}
 FIXTURES = {"books": [{"book_id": "B1", "pages": 9, "a.b": 1}, {"book_id": "B2", "pages": None}], "none": []}
-PACK = Pack(Manifest("p", "1", absent_ids={"books": "B9"}), {"a.b": TOOL}, FIXTURES, [], [], None, None, {})
+PACK = SimpleNamespace(
+    manifest=Manifest("p", "1", absent_ids={"books": "B9"}), tools={"a.b": TOOL}, fixtures=FIXTURES
+)
 OPERATORS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
 
 texts = st.text(st.characters(codec="utf-8"), max_size=8)

@@ -67,12 +67,25 @@ def test_the_prompt_can_supply_a_constant_but_the_assistants_own_words_cannot(st
     assert unknowable(starter) == set()
 
 
-def test_an_enum_does_not_say_which_value_a_silent_slot_drew(starter):
+@pytest.mark.parametrize("values", [["north", "south"], [True, False]])
+def test_an_enum_does_not_say_which_value_a_silent_slot_drew(starter, values):
     slot = 'desk: {source: "enum:lend_book.desk", visible_in_first_turn: false}'
-    add_parameter(starter, {"enum": ["north", "south"]}, '"{desk}"', slot)
+    add_parameter(starter, {"enum": values}, '"{desk}"', slot)
     starter.edit(TEMPLATES, "turn_policy: missing_slot", "turn_policy: confirmation")
     starter.edit(TEMPLATES, "{type: ask_for_slot}", "{type: ask_for_slot, slot: member_id}")
     assert unknowable(starter) == {"lend_book.desk"}
+
+
+def test_a_title_does_not_tell_the_model_its_rows_id(starter):
+    title = 'title: {source: "fixture:books.title", row: book_id, visible_in_first_turn: true}'
+    starter.edit(TEMPLATES, "visible_in_first_turn: true}", f"visible_in_first_turn: false}}\n    {title}")
+    starter.edit(TEMPLATES, "Is {book_id} on", "Is {title} on")
+    starter.edit(
+        "assertions.py",
+        'set(task["slots"].values())',
+        '{*task["slots"].values()} - {task["slots"].get("title")}',
+    )
+    assert found(starter) == {("unknowable_argument", "look_up", "get_book.book_id")}
 
 
 def test_a_value_said_only_after_the_call_is_unknowable(starter):
