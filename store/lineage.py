@@ -8,12 +8,12 @@ from store.runs import Step
 
 
 def behind(trace: list[Step], is_wanted: Callable[[Step], bool]) -> list[Step]:
-    """The first step that is wanted and those that it rests on, in order. Empty if none is wanted."""
+    """The steps that are wanted and those that they rest on, in order."""
     makers: defaultdict[Digest, list[int]] = defaultdict(list)
     for number, step in enumerate(trace):
         for digest in set(step.record.outputs).difference(step.record.inputs):
             makers[digest].append(number)
-    unseen = [number for number, step in enumerate(trace) if is_wanted(step)][:1]
+    unseen = [number for number, step in enumerate(trace) if is_wanted(step)]
     reached = set(unseen)
     while unseen:
         reader = unseen.pop()

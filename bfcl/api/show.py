@@ -28,7 +28,7 @@ def show(task: str, *, run: StrPath | None = None, store: StrPath | None = None)
 
 def _shown(release: Release, task: str) -> "Conversation | Episodes":
     # A directory may be unknown to the store, so the task is looked for in the release's own table.
-    table = stages.RENDERED if isinstance(release, Publication) else release.table
+    table = stages.INSTANCES if isinstance(release, Publication) else release.table
     ids = tables.task_ids(release, table)
     found = [task] if task in ids else list(dict.fromkeys(each for each in ids if each.startswith(task)))
     if len(found) != 1:

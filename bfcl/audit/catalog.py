@@ -10,13 +10,14 @@ from zlib import crc32
 
 from bfcl.audit import fixtures, tables
 from bfcl.audit.releases import KINDS, Evaluation, Publication, Release, of_run, pack_name
-from bfcl.audit.stages import INSTANCES, RENDERED
+from bfcl.audit.stages import INSTANCES
 from store.digests import Ref, digest_of, encode
 from store.objects import File, Objects
 from store.provenance import Entry, Section
 from store.runs import Run, Step
 
-VERSION = 1  # Raise it with any change to the entries, and each store indexes its runs again.
+VERSION = 2  # Raise it with any change to the entries, and each store indexes its runs again.
+VARIANTS = "+"  # Ends the name of the shard that holds the paraphrases of another.
 
 
 def describe(objects: Objects, run: Run) -> Iterator[Section]:
@@ -105,7 +106,8 @@ def _tasks(publication: Publication, published: list[str]) -> Iterator[Entry]:
     for task_id, template_id, shard, tools in _origins(publication):
         own = [places[task_id]] if task_id in places else []
         yield Entry(task_id, "task", shard, own)
-        for key in ((template_id, "template"), (shard, "shard"), *((tool, "tool") for tool in tools)):
+        shards = [(name, "shard") for name in {shard, shard.removesuffix(VARIANTS)}]
+        for key in ((template_id, "template"), *shards, *((tool, "tool") for tool in tools)):
             members[key] += own
     yield from (Entry(name, kind, name, sorted(found)) for (name, kind), found in members.items())
     yield Entry("", "gold", members=_gold_checksums(publication, places))
@@ -125,18 +127,16 @@ def _gold_checksums(publication: Publication, places: dict[str, int]) -> list[in
 
 
 def _origins(publication: Publication) -> Iterator[tuple[str, str, str, list[str]]]:
-    """Each task, dropped or not, with its template, its shard and its tools. A variant has its base's."""
+    """Each task, dropped or not, with its template, its shard and its tools."""
     from rules.generate.expand import SHARD_SIZE
 
-    counts, tools, origins = Counter[str](), {}, {}
-    instances = tables.read(publication, INSTANCES, "task_id", "template_id", "tools_present")
-    pairs = zip(instances[0].to_pylist(), instances[1].to_pylist(), strict=True)
-    for number, (task_id, template_id) in enumerate(pairs):
+    counts, tools, shards = Counter[str](), {}, {}
+    table = tables.read(publication, INSTANCES, "task_id", "base_task_id", "template_id", "tools_present")
+    rows = zip(*(column.to_pylist() for column in table.columns[:3]), strict=True)
+    for number, (task_id, base, template_id) in enumerate(rows):
         if template_id not in tools:
-            tools[template_id] = instances[2][number].as_py()
-        shard = f"{template_id}#{counts[template_id] // SHARD_SIZE}"
-        origins[task_id] = template_id, shard, tools[template_id]
-        counts[template_id] += 1
-    rendered = tables.read(publication, RENDERED, "task_id", "base_task_id")
-    for task_id, base in zip(rendered[0].to_pylist(), rendered[1].to_pylist(), strict=True):
-        yield task_id, *origins[base]
+            tools[template_id] = table["tools_present"][number].as_py()
+        if task_id == base:
+            shards[base] = f"{template_id}#{counts[template_id] // SHARD_SIZE}"
+            counts[template_id] += 1
+        yield task_id, template_id, shards[base] + VARIANTS * (task_id != base), tools[template_id]

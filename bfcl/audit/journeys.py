@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from bfcl.audit import fixtures
 from bfcl.audit.archive import Archive
+from bfcl.audit.catalog import VARIANTS
 from bfcl.audit.origins import Action
 from bfcl.audit.releases import Publication
 from bfcl.audit.stages import STAGES, Drop, drop_of, rows_of_tasks
@@ -54,7 +55,7 @@ def journey(archive: Archive, hits: list[Hit]) -> Journey:
     publication = Publication(archive.store.objects, hit.run)
     rows = rows_of_tasks(publication, [task_id], whereabouts(archive, hit))[task_id]
     drop = drop_of(publication, task_id, rows)
-    subjects = hit.label, rows["expand"]["template_id"]
+    subjects = hit.label, hit.label.removesuffix(VARIANTS), rows["expand"]["template_id"]
     steps = [step for step in archive.store.objects.get(hit.run.trace) if step.subject in subjects]
     facts = {stage.name: _facts(rows[stage.name], stage.facts) for stage in STAGES if stage.name in rows}
     passages = []
@@ -64,7 +65,7 @@ def journey(archive: Archive, hits: list[Hit]) -> Journey:
         passages.append(Passage(stage, "dropped" if is_last else "passed", facts.get(stage, {}), actions))
         if is_last:
             break
-    evidence = _evidence(publication, steps, [task_id, rows["render"]["base_task_id"]]) if drop else None
+    evidence = _evidence(publication, steps, task_id) if drop else None
     others = [each.run.id for each in hits[1:]]
     return Journey(task_id, hit.run.id, bool(hit.size), passages, drop, evidence, others)
 
@@ -74,9 +75,9 @@ def _facts(row: Json, columns: tuple[str, ...]) -> Json:
     return {name: value for name, value in facts.items() if value not in (None, [])}
 
 
-def _evidence(publication: Publication, steps: list[Step], task_ids: list[str]) -> Any:
+def _evidence(publication: Publication, steps: list[Step], task_id: str) -> Any:
     kept = (publication.objects.get(step.record.evidence) for step in reversed(steps) if step.record.evidence)
     try:
-        return next((each[task_id] for each in kept for task_id in task_ids if task_id in each), None)
+        return next((each[task_id] for each in kept if task_id in each), None)
     except Damaged:  # A build that was served by a remote fetched only the files that it shows.
         return {"unavailable": f"`bfcl cache pull {publication.id}` fetches the evidence."}

@@ -8,6 +8,7 @@ from msgspec import Struct
 from bfcl.audit.archive import Archive
 from bfcl.audit.releases import Model, Publication, Release, pack_name
 from rules.canonical import Json
+from rules.publish.names import PUBLISHED
 from store.errors import FAILURE, Error
 from store.lineage import behind
 from store.objects import File
@@ -102,7 +103,7 @@ def _origin(
     run = release.run
     assert run
     file = release.files.get(subject)
-    steps = _steps(release, run, file.content.digest if file else wanted)
+    steps = _steps(release, run, file.content.digest if file else wanted, is_published=subject == PUBLISHED)
     config, models = dict(flattened(release.settings() or {})), release.models()
     if isinstance(release, Publication):
         stages = {step.stage for step in steps}
@@ -128,10 +129,22 @@ def _origin(
     )
 
 
-def _steps(release: Release, run: Run, wanted: str | None) -> list[Step]:
+def _steps(release: Release, run: Run, wanted: str | None, *, is_published: bool) -> list[Step]:
     """What no one action made, such as a manifest, speaks of the whole build."""
+
+    def is_wanted(step: Step) -> bool:
+        record = step.record
+        # The published table may be the raw one unchanged. The steps that dropped nothing still chose it.
+        chooses = record.action.rule.endswith(":Screen") or step.stage == "dedup_balancing"
+        made = wanted in record.outputs and wanted not in record.inputs
+        return made or wanted == record.key or (is_published and chooses)
+
     trace = release.objects.get(run.trace)
-    return behind(trace, lambda step: wanted == step.record.key or wanted in step.record.outputs) or trace
+    steps = behind(trace, is_wanted) or trace
+    # The paraphraser is told the profile by value, so no digest leads there.
+    if steps is not trace and any(step.subject == "paraphrase" for step in steps):
+        return behind(trace, lambda step: is_wanted(step) or step.subject == "profile")
+    return steps
 
 
 def _environment(steps: list[Step]) -> dict[str, str]:

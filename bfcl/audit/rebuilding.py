@@ -1,5 +1,6 @@
 """Making a publication again from its recorded inputs, to see that every file comes out the same."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,13 +11,16 @@ from bfcl.audit.releases import Publication
 from bfcl.targets.results import Request
 from rules.canonical import Json
 from rules.publish.checkpoints import FOLDER, file_hash
-from rules.publish.names import MANIFEST
+from rules.publish.names import MANIFEST, is_model_cache, stage_file
 from store.actions import ActionCache
 from store.digests import decode
+from store.disk import files_below
 from store.engine import Engine
 from store.errors import FAILURE, Error, Problem, refuse
 from store.objects import Damaged, File
 from store.staleness import differences
+
+_USAGE = stage_file("surface_judge_cache_usage.json")  # It says which replies were at hand, so it varies.
 
 
 class Rebuilt(Struct, frozen=True):
@@ -37,11 +41,14 @@ def rebuild(directory: Path, engine: Engine) -> Rebuilt:
         raise lacking
     store.actions = ActionCache(store.scratch / "actions", store.scratch)
     try:
-        built, _ = fulfil(decode(store.objects.get(run.recipe), Request), engine)
+        built, _ = fulfil(
+            decode(store.objects.get(run.recipe), Request), engine, _with_caches(directory, store.scratch)
+        )
     except Damaged:
         raise lacking from None
     is_same_program = publication.manifest.runtime.get("pipeline_source_hash") == f"blake3:{program_digest()}"
     files = store.objects.get(built.files).files
+    files.pop(_USAGE, None)
     if not (is_same_program and (directory / FOLDER).exists()):  # A copy may leave the checkpoints out.
         files = {name: file for name, file in files.items() if not name.startswith(FOLDER)}
     assert built.manifest
@@ -54,6 +61,14 @@ def rebuild(directory: Path, engine: Engine) -> Rebuilt:
     return Rebuilt(len(files), effort.executed, *counts, is_same_program)
 
 
+def _with_caches(directory: Path, scratch: Path) -> Path:
+    """A copy of the model caches, since a build may append to them."""
+    for name in filter(is_model_cache, files_below(directory)):
+        (copy := scratch / "view" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(directory / name, copy)
+    return scratch / "view"
+
+
 def _faults(
     publication: Publication, directory: Path, files: dict[str, File], body: Json
 ) -> Iterator[tuple[str, str]]:
@@ -62,7 +77,7 @@ def _faults(
     for name in [name for name in differing if not name.startswith(FOLDER)] or differing:
         yield name, f"came out as {files[name].content_hash} when it was rebuilt"
     manifest = publication.json(MANIFEST, Json)
-    if not differing and (
-        keys := differences(body, {key: manifest.get(key) for key in body}, publication.objects)
-    ):
+    keys = differences(body, {key: manifest.get(key) for key in body}, publication.objects)
+    # Every artifact that must be equal was compared above. The others say what was cached when.
+    if not differing and (keys := [key for key in keys if not key.startswith("artifacts.")]):
         yield MANIFEST, f"came out with another {', '.join(keys)} when it was rebuilt"

@@ -211,7 +211,7 @@ class Translation(Release):
 
     @property
     def id(self) -> str:
-        return self.run.id if self.run else self.manifest.translation_id
+        return self.manifest.translation_id
 
     @property
     def table(self) -> str:

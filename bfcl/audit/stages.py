@@ -12,7 +12,6 @@ from rules.canonical import Json
 from rules.publish.names import stage_file
 
 INSTANCES = stage_file("task_instances.parquet")
-RENDERED = stage_file("rendered_conversations.parquet")
 _SCAN = stage_file("held_out_scan.json")
 
 
@@ -53,7 +52,7 @@ def _not_selected(row: Json) -> tuple[str, str | None]:
 
 def _violations(row: Json) -> tuple[str, str]:
     violations = json.loads(row["guard_violations"])
-    details = (": ".join(filter(None, each.values())) for each in violations)
+    details = (": ".join(str(part) for part in each.values() if part) for each in violations)
     return violations[0]["guard"], "; ".join(details)
 
 
@@ -104,20 +103,12 @@ _GUARDS = Stage("final_output", "rendered_conversations", (), "accepted", _viola
 def rows_of_tasks(
     publication: Publication, task_ids: Collection[str], near: float = 0
 ) -> dict[str, dict[str, Json]]:
-    """For each task, its row in each stage that saw it. A variant was expanded and planned as its base."""
-    rendered = tables.rows_of(publication, RENDERED, task_ids, near)
+    """For each task, its row in each stage that saw it."""
     found: dict[str, dict[str, Json]] = {task_id: {} for task_id in task_ids}
-    for stage in (stage for stage in STAGES if publication.has(stage.file)):
-        column = "base_task_id" if stage.name in ("expand", "state_machine") else "task_id"
-        keys = {task_id: row[column] for task_id, row in rendered.items()}
-        rows = (
-            rendered
-            if stage.file == RENDERED
-            else tables.rows_of(publication, stage.file, keys.values(), near)
-        )
-        for task_id, key in keys.items():
-            if key in rows:
-                found[task_id][stage.name] = rows[key]
+    for stage in STAGES:
+        if publication.has(stage.file):
+            for task_id, row in tables.rows_of(publication, stage.file, task_ids, near).items():
+                found[task_id][stage.name] = row
     return found
 
 
