@@ -8,7 +8,7 @@ import click
 
 import bfcl
 from bfcl.cli import _options
-from bfcl.cli._terminal import complain, out, out_json, out_table, progress_bars, say
+from bfcl.cli._terminal import out, out_json, out_table, progress_bars, say
 from store.errors import Error
 
 if TYPE_CHECKING:
@@ -55,21 +55,15 @@ def command(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Score models on the benchmark published in DIR. KEY is a dotted key of the evaluation config."""
     from rules.evaluate.config import output_format
 
-    try:
-        folders = [word for word in words if Path(word).is_dir()][:1]  # A folder's name may hold `=`.
-        named, options["overrides"] = _options.target_and_overrides(
-            tuple(word for word in words if word not in folders)
-        )
-        as_json = as_json or output_format(options["config"]) == "json"
-        options["inference"] = {key: options.pop(key) for key in ("temperature", "max_tokens", "seed")}
-        options["where"] = _conditions(options["where"])
-        with progress_bars() as progress:
-            result = bfcl.evaluate(named or next(iter(folders), None), progress=progress, **options)
-    except Error as error:
-        complain(error)
-        if as_json:
-            out_json({"status": "failed", "problems": error.problems})
-        sys.exit(error.status)
+    as_json = as_json or output_format(options["config"]) == "json"
+    click.get_current_context().meta["as_json"] = as_json
+    folders = [word for word in words if Path(word).is_dir()][:1]  # A folder's name may hold `=`.
+    others = tuple(word for word in words if word not in folders)
+    named, options["overrides"] = _options.target_and_overrides(others)
+    options["inference"] = {key: options.pop(key) for key in ("temperature", "max_tokens", "seed")}
+    options["where"] = _conditions(options["where"])
+    with progress_bars() as progress:
+        result = bfcl.evaluate(named or next(iter(folders), None), progress=progress, **options)
     if as_json:
         out_json(result)
     else:

@@ -16,7 +16,7 @@ from rules.evaluate.config import EvalConfig
 from rules.evaluate.refusals import CONFLICT, SOURCE
 from rules.evaluate.reports import Stamp, failure_report
 from rules.evaluate.source import Source
-from rules.evaluate.verification import is_as_listed, read_json
+from rules.evaluate.verification import is_as_listed, is_unaltered, read_json
 from store.disk import write_whole
 from store.errors import Error
 from store.local import Store
@@ -44,6 +44,9 @@ class Folder(ExitStack):
     @contextmanager
     def caches(self) -> Iterator[Caches]:
         """Each line proves itself. The manifest also proves that none was taken out or forged."""
+        if self._view.is_sealed and not is_unaltered(self._manifest):
+            path, mend = self._root / names.EVAL_MANIFEST, "Restore it, or delete it and add --rescore."
+            raise Error.at(path, "was altered", mend, status=SOURCE, code="eval_artifact_invalid")
         for listed in self._manifest.get("artifacts", {}).values():
             path = self._root / listed["file"]
             if path.name in names.CACHES and path.exists() and not is_as_listed(path, listed):
@@ -64,8 +67,9 @@ class Folder(ExitStack):
                 raise self._conflict("of another config or benchmark")
             if not (self._rescore or all(candidate.pin for candidate in self._config.settings.candidates)):
                 raise self._conflict("of a model whose weights are not pinned, and may have changed since")
-            if is_same:
-                return msgspec.convert(self._report, Stamp)
+            with suppress(msgspec.ValidationError):
+                if is_same:
+                    return msgspec.convert(self._report, Stamp)
         run_id = f"eval-{self._began:%Y%m%dT%H%M%S%fZ}-{uuid.uuid4().hex}"
         return Stamp(run_id, self._began.isoformat(timespec="microseconds"))
 

@@ -28,6 +28,7 @@ _STOPS: dict[type[Operation], str] = {
     Call: "oracle_call_failed",
     StateDigest: "oracle_state_failed",
     Assert: "assertion_infrastructure_failed",
+    Close: "oracle_session_failed",
 }
 
 
@@ -73,9 +74,10 @@ class Live(ExitStack):
 
     def judge(self, trace: list[Json]) -> list[Verdict]:
         """Run the task's assertions on the final state."""
-        checks = [Assert(name, self._fields, trace) for name in self._fields["success_assertions"]]
-        replies = self._run([StateDigest(), *checks, Close()])
-        return [msgspec.json.decode(reply, type=Verdict) for reply in replies[1:-1]]
+        names, reading = self._fields["success_assertions"], [] if self._state else [StateDigest()]
+        checks = [Assert(name, self._fields, trace, is_last=name == names[-1]) for name in names]
+        replies = self._run([*reading, *checks, Close()])
+        return [msgspec.json.decode(reply, type=Verdict) for reply in replies[len(reading) : -1]]
 
     def _note(self, call: MadeCall, result: str) -> None:
         call.result = result
@@ -99,8 +101,5 @@ class Live(ExitStack):
             return self._session.run(asked)[len(opening) :]
         except Fault as fault:
             self.fault = fault
-            during = type(asked[len(fault.replies)]) if self._session else Close
-            reason = (
-                "oracle_timeout" if fault.kind == "timeout" else _STOPS.get(during, "oracle_session_failed")
-            )
-            raise Stopped(reason, fault.detail) from None
+            reason = _STOPS[type(asked[len(fault.replies)])] if self._session else _STOPS[Close]
+            raise Stopped("oracle_timeout" if fault.kind == "timeout" else reason, fault.detail) from None

@@ -29,7 +29,7 @@ from rules.publish.verification import verify_publication
 from store.errors import Error, Problem
 from store.local import Store
 
-_BATCH = 256
+_BATCH = 64
 _ROW = [*Labels.__struct_fields__, "messages", "tools", "call_order", "call_order_prefix"]
 _INSTANCES = stage_file("task_instances.parquet")
 _INSTANCE = [
@@ -243,7 +243,7 @@ def _instance(row: Json) -> generated.Task:
 
 
 def _batches(table: Path, columns: list[str]) -> Iterator[list[Json]]:
-    with pq.ParquetFile(table) as file:
+    with pq.ParquetFile(table, read_dictionary=["tools"], buffer_size=1 << 16, pre_buffer=False) as file:
         for batch in file.iter_batches(_BATCH, columns=columns, use_threads=False):
             yield batch.to_pylist()
 

@@ -51,11 +51,13 @@ def is_as_listed(path: Path, listed: Json) -> bool:
     return bool(f"sha256:{hasher.hexdigest()}" == listed["content_hash"])
 
 
+def is_unaltered(manifest: Json) -> bool:
+    fields = dict(manifest)
+    return bool(fields.pop("manifest_hash", None) == value_hash(fields))
+
+
 def _altered(directory: Path, manifest: Json) -> Iterator[tuple[str, str]]:
-    if (
-        value_hash({key: value for key, value in manifest.items() if key != "manifest_hash"})
-        != manifest["manifest_hash"]
-    ):
+    if not is_unaltered(manifest):
         yield EVAL_MANIFEST, "was altered"
     for listed in manifest["artifacts"].values():
         if listed["file"] not in (*REWRITTEN, *CACHES):

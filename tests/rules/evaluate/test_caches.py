@@ -82,6 +82,18 @@ def test_a_tampered_cache_is_refused_with_the_failure_file(exam, name, code, is_
     assert exam.json("source_verification_failure.json")["error"]["code"] == f"eval_{code}_cache_invalid"
 
 
+def test_a_tampered_evaluation_manifest_is_refused_with_the_failure_file(exam):
+    exam.run(limit=1)
+    (exam.out / "eval_manifest.json").write_text(
+        json.dumps(exam.json("eval_manifest.json") | {"artifacts": []})
+    )
+    assert exam.refusal(again=True, limit=1, rescore=True) == (3, "eval_artifact_invalid")
+    (exam.out / "eval_manifest.json").unlink()
+    assert "source_verification_failure.json" in exam.files()
+    assert exam.again(limit=1, rescore=True).model_requests == 0
+    assert "source_verification_failure.json" not in exam.files()
+
+
 def test_caches_that_are_off_leave_nothing(own_exam):
     flags = ("cache_candidate_responses", "cache_tool_results", "write_task_results", "write_eval_manifest")
     off = {f"outputs.{flag}": False for flag in flags}
