@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from rules.documents.text import MAX_DEPTH, TOO_DEEP, decode_text, stray_character
+from rules.documents.text import MAX_DEPTH, NO_BREAK_MEND, TOO_DEEP, decode_text, stray_character
 from store.errors import Error, Problem, refuse
 
 MAX_VALUES = 2_000_000  # With aliases written out.
@@ -20,6 +20,8 @@ _TAG = "tag:yaml.org,2002:"
 _TYPED = {_TAG + name for name in ("null", "bool", "int", "float")}
 _TEXTUAL = {_TAG + name for name in ("str", "timestamp", "merge", "value")}
 _PASTED_KEY = re.compile("^-?\u00a0|:\u00a0")  # A no-break space is no indentation, and ends no key.
+_PASTED_LINE = re.compile(r"[- ]*(\w+:)?\u00a0")
+_SYNTAX_MEND = "Check the indentation, and put quotes around text that starts with `{` or holds `: `."
 
 
 class Node(msgspec.Struct, frozen=True):
@@ -60,17 +62,25 @@ def parse_yaml(data: bytes, name: str) -> Node:
     try:
         return _Composer(name, yaml.parse(text, yaml.CSafeLoader)).document()
     except yaml.MarkedYAMLError as error:
-        marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
-        lines = text.split("\n")
-        marked = "".join(line for number in marks for line in lines[number : number + 1])
-        mend = "Indent with spaces, not tabs." if "\t" in marked else stray_character(marked) or _SYNTAX_MEND
-        begun = f" ({error.context}, from line {marks[-1] + 1})" if error.context else ""
-        raise Error.at(f"{name}:{marks[0] + 1}", f"is not YAML: {error.problem}{begun}", mend) from None
+        raise _syntax_error(error, text.split("\n"), name) from None
     except yaml.YAMLError as error:
         raise Error.at(name, f"is not YAML: {str(error).splitlines()[0]}", "Remove that character.") from None
 
 
-_SYNTAX_MEND = "Check the indentation, and put quotes around text that starts with `{` or holds `: `."
+def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str], name: str) -> Error:
+    marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
+    # After a key that a no-break space spoils, the parser fails only on some later line.
+    for number, line in enumerate(lines[: marks[0] + 1]):
+        if _PASTED_LINE.match(line):
+            return Error.at(f"{name}:{number + 1}", "is not YAML", NO_BREAK_MEND)
+    marked = "".join(line for number in marks for line in lines[number : number + 1])
+    mend = (
+        "Indent with spaces, not tabs."
+        if "\t" in marked
+        else f"{stray_character(marked) or ''} {_SYNTAX_MEND}"
+    )
+    begun = f" ({error.context}, from line {marks[-1] + 1})" if error.context else ""
+    return Error.at(f"{name}:{marks[0] + 1}", f"is not YAML: {error.problem}{begun}", mend.strip())
 
 
 class _Composer:
@@ -145,7 +155,7 @@ class _Composer:
                 self._problems.append(Problem(key.where, "a key is not text", _SYNTAX_MEND))
             elif key.bare and _PASTED_KEY.search(key.typed):
                 cause = f"`{key.typed[:40]}` is read as one key"
-                self._problems.append(Problem(key.where, cause, stray_character(key.typed) or ""))
+                self._problems.append(Problem(key.where, cause, NO_BREAK_MEND))
             elif key.typed == "<<" and key.bare:
                 merged |= self._merge(node)
             elif key.typed in own:

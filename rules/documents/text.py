@@ -13,11 +13,12 @@ from store.errors import Error
 
 MAX_DEPTH = 64
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+NO_BREAK_MEND = "Replace the no-break spaces (U+00A0) on that line with plain ones."
 
 _JSON_MEND = "JSON needs double quotes, and allows no comments and no comma after the last item."
 # What pasting from a web page, a chat or a word processor brings along. Some of it cannot be seen.
 _STRAYS = {
-    "\u00a0": "Replace the no-break spaces (U+00A0) on that line with plain ones.",
+    "\u00a0": NO_BREAK_MEND,
     "```": "Remove the ``` lines of the Markdown code block.",
     "“": "Replace the curly quotes with straight ones.",
 }

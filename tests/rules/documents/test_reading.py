@@ -66,7 +66,8 @@ def test_a_no_break_space_inside_text_is_kept():
     ("text", "place", "told"),
     [
         (CONFIG + "exports:\n\tbfcl_json: true", "file:3", "not tabs"),
-        (CONFIG + "random_seed:\u00a01\nstage: all", "file:3", "no-break"),
+        (CONFIG + "random_seed:\u00a01\nstage: all", "file:2", "no-break"),
+        ("stage:\u00a0all\n\n" + CONFIG, "file:1", "no-break"),
         (CONFIG + "exports:\n  bfcl_json:\u00a0true", "file:2", "no-break"),
         (CONFIG + "eval:\n\u00a0\u00a0limit: 1", "file:3", "no-break"),
         (CONFIG + "eval: {limit:\u00a01}", "file:2", "no-break"),
