@@ -17,6 +17,7 @@ import msgspec
 
 from rules.oracle import outside, server
 from rules.oracle.interface import Fault, Operation, Reset, Session, doing
+from rules.oracle.server.lines import COMMAND
 from rules.oracle.spec import Limits, OracleSpec
 from store.disk import files_below
 from store.errors import Error
@@ -81,14 +82,14 @@ class ForkServer:
         for _ in range(2):
             control = self._running[1] if self._running else self._start()
             with suppress(ConnectionError):
-                socket.send_fds(control, [server.COMMAND.pack(b"f", number, folder)], [channel.fileno()])
+                socket.send_fds(control, [COMMAND.pack(b"f", number, folder)], [channel.fileno()])
                 return
             self._stop()
 
     def _release(self, number: int, folder: int, is_busy: bool) -> None:
         if is_busy and self._running:
             with suppress(ConnectionError):
-                self._running[1].sendall(server.COMMAND.pack(b"k", number, folder))
+                self._running[1].sendall(COMMAND.pack(b"k", number, folder))
         elif not is_busy:
             with os.scandir(f"{self._sandbox}/work/{folder}") as entries:
                 is_clean = next(entries, None) is None
@@ -103,7 +104,13 @@ class ForkServer:
         control, theirs = socket.socketpair()
         with theirs:
             process = Tethered(
-                [sys.executable, "-B", "-P", server.__file__, json.dumps(self._setup(theirs.fileno()))],
+                [
+                    sys.executable,
+                    "-B",
+                    "-P",
+                    f"{server.__path__[0]}/__main__.py",
+                    json.dumps(self._setup(theirs.fileno())),
+                ],
                 cwd=self._sandbox / "work" / str(self._empty_folder(0)),
                 env=self._environment(),
                 pass_fds=[theirs.fileno()],

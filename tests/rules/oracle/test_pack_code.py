@@ -127,6 +127,13 @@ def test_the_command_works_from_inside_a_pack_with_a_store_module(tmp_path):
     assert project.run("build", "--jobs", 2).returncode == 0
 
 
+def test_a_standard_module_that_episodes_import_lazily_is_not_shared_state(tmp_path):
+    body = "import decimal; decimal.getcontext().prec -= 1; return {'digits': decimal.getcontext().prec}"
+    project = tiny(tmp_path, body=body, words=["calm", "b", "c", "d"])
+    project.build()
+    assert list(results(project).values()) == [[{"digits": 27}]] * 4
+
+
 def test_a_seed_set_at_import_survives_the_fork(tmp_path):
     project = tiny(tmp_path, top="random.seed(0)", body="return {'x': random.random()}")
     project.build()

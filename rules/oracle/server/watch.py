@@ -1,0 +1,82 @@
+"""The audit hook."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .lines import send
+
+_WRITING = os.O_WRONLY | os.O_RDWR
+
+
+class Watch:
+    """Reports what pack code reads or fails to import from outside its tree, and stops it writing inside."""
+
+    def __init__(self, sandbox: str, channel: int) -> None:
+        self.channel = channel
+        self.trespass: str | None = None
+        self._sandbox = sandbox + "/"
+        self._tree = sandbox + "/pack/"
+        self._told: set[str] = set()
+
+    def install(self) -> None:
+        handlers: dict[str, Callable[..., None]] = {
+            "open": self._open,
+            "import": lambda _name, path, *_: self._read(path),
+            "sqlite3.connect": self._connect,
+            "os.listdir": self._list,
+            "os.scandir": self._list,
+            "os.rename": lambda source, target, *_: self._write(source, target),
+            **dict.fromkeys(
+                ("os.mkdir", "os.remove", "os.rmdir", "os.truncate"), lambda path, *_: self._write(path)
+            ),
+        }
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers:
+                handlers[event](*arguments)
+
+        sys.addaudithook(hook)
+        sys.meta_path.append(self)
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> None:
+        """Asked last, so the module is missing. The result may change once it is installed."""
+        if name.partition(".")[0] not in sys.stdlib_module_names:
+            self._tell(f"module:{name}")
+            for folder in sys.path if path is None else path:
+                self._read(stem := f"{folder}/{name.rpartition('.')[2]}")
+                self._read(f"{stem}.py")
+
+    def _open(self, path: Any, _mode: object, flags: int) -> None:
+        if flags & _WRITING:
+            self._write(path)
+        if not flags & (os.O_WRONLY | os.O_TRUNC):
+            self._read(path)
+
+    def _connect(self, database: Any) -> None:
+        self._read(os.fsdecode(database).removeprefix("file:").partition("?")[0])
+
+    def _list(self, path: Any) -> None:
+        if not sys._getframe(2).f_code.co_filename.startswith("<frozen importlib"):
+            self._read(path)
+
+    def _read(self, path: Any) -> None:
+        if (name := _absolute(path)) and not (name + "/").startswith(self._sandbox):
+            self._tell(name)
+
+    def _write(self, *paths: Any) -> None:
+        for name in map(_absolute, paths):
+            if name.startswith(self._tree):
+                self.trespass = f"the pack writes into its own tree: {name}"
+                raise PermissionError(self.trespass)
+
+    def _tell(self, name: str) -> None:
+        if name not in self._told:
+            self._told.add(name)
+            send(self.channel, b"+", json.dumps(name).encode())
+
+
+def _absolute(path: Any) -> str:
+    return "" if path is None or isinstance(path, int) else os.path.abspath(os.fsdecode(path))
