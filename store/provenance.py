@@ -101,8 +101,8 @@ class Index:
     def _catch_up(self, runs: dict[str, Run], describe: Describe) -> None:
         known = {stamp for (stamp,) in self._database.execute("SELECT stamp FROM runs")}
         for stamp in runs.keys() - known:
-            # A run that lacks objects is left out, and tried again next time: a pull may bring them.
-            with suppress(Damaged), self._database:
+            # A run that cannot be read is left out, and tried again next time: a pull may complete it.
+            with suppress(Damaged, Error), self._database:
                 self._database.execute("INSERT INTO runs VALUES (?, ?)", [stamp, runs[stamp].id])
                 for section in describe(runs[stamp]):
                     held = [self._section(section), stamp]

@@ -110,9 +110,10 @@ class Archive(ExitStack):
     def _file(self, path: Path, kinds: Collection[str]) -> Iterator[list[Hit]]:
         hits = self.index.find(digest_of_file(path), kinds)
         # Files with equal bytes are one object. The path says which was meant, and of which run.
-        hits.sort(key=lambda hit: path != Path(hit.run.directory, hit.label))
-        yield [hit for hit in hits if path.as_posix().endswith(f"/{hit.label}")]
-        yield hits
+        hits.sort(
+            key=lambda hit: (path != Path(hit.run.directory, hit.label), Path(hit.label).name != path.name)
+        )
+        yield [hit for hit in hits if hit.kind == hits[0].kind]
         for start in range(1, len(path.parts)):
             yield self.index.find("/".join(path.parts[start:]), {"input_name"} & set(kinds))
 

@@ -11,9 +11,9 @@ from tests.support.chat_server import ChatServer
 
 
 def strict(request):
-    """A judge that cannot abide "Good day."."""
+    """A judge that lets only one paraphrase of each `look_up` through, and not the original."""
     role, asked = question(request)
-    if role == "surface_judge" and "Good day." in str(asked):
+    if role == "surface_judge" and "on the shelf?" in str(asked) and "Hello." not in str(asked):
         failed = {"passed": False, "reason_code": "unnatural_wording"}
         return says(dict.fromkeys(CHECKS, PASS) | {"fluency_naturalness": failed})
     return obliging(request)
@@ -23,7 +23,7 @@ def strict(request):
 def reworded(built_starter, tmp_path_factory):
     """Paraphrased, judged, then cut down to a size. The models' server is gone afterwards."""
     project = built_starter.copy(tmp_path_factory.mktemp("reworded"))
-    more = {"surface_quality_validation.drop_authority": True, "task_generation.target_published_tasks": 26}
+    more = {"surface_quality_validation.drop_authority": True, "task_generation.target_published_tasks": 16}
     with ChatServer(strict) as server:
         project.result = project.build(overrides=with_roles(project, server.url, *ALL, **more))
     return project

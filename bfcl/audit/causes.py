@@ -1,0 +1,53 @@
+"""Which of the changed inputs can have changed a task."""
+
+from collections import defaultdict
+
+from bfcl.audit import fixtures, tables
+from bfcl.audit.inputs import InputChange
+from bfcl.audit.releases import Publication, Release
+
+# The parts of a pack that only some tasks use, each with the role of the file that holds them.
+_PARTS = {"template": "templates", "tool": "tools", "row": "fixtures"}
+_MOST_INDIRECT = 10
+
+
+class Causes:
+    def __init__(self, inputs: list[InputChange], before: Release, after: Release) -> None:
+        parts = {kind: {each.name for each in inputs if each.kind == kind} for kind in _PARTS}
+        self._general = _general(inputs, after.roles() if isinstance(after, Publication) else {})
+        self._by_template = defaultdict(list, {name: [f"template {name}"] for name in parts["template"]})
+        self._by_task: defaultdict[str, list[str]] = defaultdict(list)
+        for release in (before, after):
+            if isinstance(release, Publication) and parts["tool"]:
+                self._follow_tools(release, parts["tool"])
+            if isinstance(release, Publication) and parts["row"]:
+                self._follow_rows(release, parts["row"])
+
+    def of(self, task_id: str, template_id: str) -> list[str]:
+        own = [*self._by_template.get(template_id, ()), *self._by_task.get(task_id, ())]
+        return list(dict.fromkeys(own)) if own else self._general
+
+    def _follow_tools(self, publication: Publication, tools: set[str]) -> None:
+        templates, offered = tables.read(
+            publication, publication.table, "template_id", "tools_present"
+        ).columns
+        for name, place in {name: place for place, name in enumerate(templates.to_pylist())}.items():
+            self._by_template[name] += [f"tool {each}" for each in offered[place].as_py() if each in tools]
+
+    def _follow_rows(self, publication: Publication, labels: set[str]) -> None:
+        rows = [row for row in fixtures.keyed_rows(publication)[0] if fixtures.label(row) in labels]
+        for row, task_ids in fixtures.touching(publication, rows).items():
+            for task_id in task_ids:
+                self._by_task[task_id].append(f"row {fixtures.label(row)}")
+
+
+def _general(inputs: list[InputChange], roles: dict[str, str]) -> list[str]:
+    """The causes of a task that uses no changed part."""
+    parts = [each for each in inputs if each.kind in _PARTS]
+    # A part says more than the file that holds it, and no task is made from a validation case.
+    told = {
+        f"file {roles.get(role)}" for role in ("validation_cases", *(_PARTS[each.kind] for each in parts))
+    }
+    broad = [str(each) for each in inputs if each.kind not in _PARTS and str(each) not in told]
+    # Failing those, a part acted at a distance: templates share a budget, and fixture rows a draw.
+    return broad or [str(each) for each in parts[:_MOST_INDIRECT]]
