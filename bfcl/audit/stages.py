@@ -1,7 +1,7 @@
 """What each stage decided of a task, as its table has it."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -42,18 +42,24 @@ class Stage:
 
 def _failed_checks(row: Json) -> tuple[str, str]:
     failed = [each for each in json.loads(row["checks"]) if each["status"] == "failed"]
-    return row["drop_reasons"][0], "; ".join(f"{each['reason_code']}: {each['evidence']}" for each in failed)
+    return row["drop_reasons"][0], _listed((each["reason_code"], each["evidence"]) for each in failed)
 
 
 def _not_selected(row: Json) -> tuple[str, str | None]:
-    twin = row["is_duplicate"] and f"a duplicate of {row['representative_task_id']}"
-    return row["drop_reason"], row["balance_dimension"] or twin or None
+    if row["balance_dimension"]:
+        return row["drop_reason"], f"the mix by {row['balance_dimension']} had no room for it"
+    return row["drop_reason"], f"a duplicate of {row['representative_task_id']}" if row[
+        "is_duplicate"
+    ] else None
 
 
 def _violations(row: Json) -> tuple[str, str]:
     violations = json.loads(row["guard_violations"])
-    details = (": ".join(str(part) for part in each.values() if part) for each in violations)
-    return violations[0]["guard"], "; ".join(details)
+    return violations[0]["guard"], _listed(each.values() for each in violations)
+
+
+def _listed(findings: Iterable[Iterable[object]]) -> str:
+    return "; ".join(": ".join(str(part) for part in finding if part) for finding in findings)
 
 
 STAGES = (
