@@ -132,6 +132,9 @@ class Engine:
         downloads = self.downloads
         return downloads.borrow(key, kind, self.rebuilder.holds, self.progress) if downloads else None
 
+    def _borrowed_replies(self, request_hashes: set[str]) -> Origin:
+        return self.downloads.borrow_replies(request_hashes) if self.downloads else "local"
+
     def _walk(self, action: Action, build: Callable[["Scheduler"], Any]) -> msgspec.Raw:
         with self.scheduler() as scheduler:
             value = build(scheduler)
@@ -150,7 +153,7 @@ class Engine:
     def _executor(self) -> "Executor":
         from store.executors import LocalExecutor
 
-        here = LocalExecutor(self.store, self.jobs, self.downloads.borrow_replies if self.downloads else None)
+        here = LocalExecutor(self.store, self.jobs, self._borrowed_replies if self.remote else None)
         if self.cluster is None:
             return here
         from store.cluster import ClusterExecutor

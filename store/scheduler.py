@@ -38,6 +38,7 @@ class Pending(Generic[T_co]):
     action: Action
     inputs: list[Digest]
     kind: Any
+    is_cheap: bool
     is_stale: bool = True
     future: Future[Any] | None = None  # Of what the remote has, and then of the outcome.
     record: Record | None = None
@@ -61,8 +62,9 @@ class Scheduler:
         action = Action(rule_name(type(rule)), self.engine.code, libraries, arguments)
         key = action.key()
         if key not in self.asked:
-            self.asked[key] = Pending(stage, subject, key, action, list(inputs), output_type(type(rule)))
-            self._begin(self.asked[key], rule)
+            kind = output_type(type(rule))
+            self.asked[key] = Pending(stage, subject, key, action, list(inputs), kind, rule.is_cheap)
+            self._begin(self.asked[key])
         return self.asked[key]
 
     def gather(self, pendings: Iterable[Pending[T]]) -> list[T]:
@@ -94,20 +96,25 @@ class Scheduler:
     def trace(self) -> list[Step]:
         return [Step(each.stage, each.subject, each.record) for each in self.asked.values() if each.record]
 
-    def _begin(self, pending: Pending[Any], rule: Rule[Any]) -> None:
+    def _begin(self, pending: Pending[Any]) -> None:
         pending.record = self.engine.rebuilder.reusable(pending.key)
         pending.is_stale = pending.record is None
         if pending.record and self.engine.mode != "check":
             self.engine.effort.local_hits += 1
-        elif self.engine.mode == "dry" and not rule.is_cheap:
+            return
+        self._report(pending.stage, self._begun)
+        if pending.is_stale and (downloads := self.engine.downloads):
+            self._await(
+                pending, downloads.start_borrowing(pending.key, pending.kind, self.engine.rebuilder.holds)
+            )
+        else:
+            self._submit(pending)
+
+    def _submit(self, pending: Pending[Any]) -> None:
+        if self.engine.mode == "dry" and not pending.is_cheap:
             pending.failure = Unknown(pending.stage)
         else:
-            self._report(pending.stage, self._begun)
-            if pending.is_stale and (downloads := self.engine.downloads):
-                holds = self.engine.rebuilder.holds
-                self._await(pending, downloads.start_borrowing(pending.key, pending.kind, holds))
-            else:
-                self._await(pending, self._executor.submit(pending.action))
+            self._await(pending, self._executor.submit(pending.action))
 
     def _await(self, pending: Pending[Any], future: Future[Any]) -> None:
         pending.future = future
@@ -125,7 +132,7 @@ class Scheduler:
                 self.engine.effort.remote_hits += 1
             case Record() | None:
                 pending.record = outcome
-                self._await(pending, self._executor.submit(pending.action))
+                self._submit(pending)
                 return
             case LacksInput(digest):
                 pending.failure = Damaged(digest)

@@ -8,7 +8,15 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from bfcl.api.workspace import DEFAULT_CONFIG, Overrides, StrPath, Workspace, open_engine, publication_view
+from bfcl.api.workspace import (
+    DEFAULT_CONFIG,
+    Overrides,
+    StrPath,
+    Workspace,
+    is_fulfilled,
+    open_engine,
+    publication_view,
+)
 from bfcl.targets.results import Request
 from bfcl.targets.table import TARGETS, stages_through
 from bfcl.targets.walk import begin, placed
@@ -17,6 +25,7 @@ from store.actions import Record
 from store.digests import decode
 from store.errors import Error
 from store.objects import Damaged
+from store.remote import Remote
 from store.scheduler import Pending, Unknown
 from store.staleness import differences
 
@@ -65,10 +74,14 @@ def dry_run(
     overrides: Overrides | None = None,
     jobs: int | None = None,
     store: StrPath | None = None,
+    remote: StrPath | None = None,
 ) -> Forecast:
-    """What `build` would run. It runs no pack code, asks no model, and records and publishes nothing."""
+    """What `build` would run. It runs no pack code, asks no model, and publishes nothing.
+
+    The store gains only what is taken from `remote`, which counts as fresh.
+    """
     loaded = load_config(config, overrides)
-    with open_engine(store, jobs=jobs, mode="dry") as engine:
+    with open_engine(store, jobs=jobs, mode="dry", remote=Remote.chosen(remote)) as engine:
         workspace = Workspace.open(loaded, engine)
         with workspace.placing_problems():
             return engine.repairing(partial(_forecast, workspace, workspace.stage(target)))
@@ -80,13 +93,15 @@ def _forecast(workspace: Workspace, target: str) -> Forecast:
     stages = stages_through(target, request.recipe.settings)
     with engine.scheduler() as scheduler:
         build = begin(request, scheduler, objects, workspace.config.experiment_dir)
-        for stage in stages:
+        for stage in () if is_fulfilled(request, engine) else stages:
             try:
                 TARGETS[stage].make(build)
             except Unknown:
                 waiting.add(stage)
             except Error as error:
                 raise Error(*placed(build, error), status=error.status) from None
+        with suppress(Unknown, Error):  # Some were only started, and the remote may have those.
+            scheduler.gather(scheduler.asked.values())
     last, records = _last_run(workspace)
     stale = [each for each in scheduler.asked.values() if each.is_stale]
     forecasts = []

@@ -179,5 +179,13 @@ def fulfil(request: Request, engine: Engine, directory: Path | None = None) -> t
         sweep_sessions(engine.store)
         return walk(request, scheduler, engine.store.objects, directory)
 
-    has_roles = any(role and role.enabled for role in request.recipe.settings.lineage.roles.values())
-    return engine.whole(whole_action(request), Built, build, reuse=not has_roles)
+    return engine.whole(whole_action(request), Built, build, reuse=not _has_roles(request))
+
+
+def is_fulfilled(request: Request, engine: Engine) -> bool:
+    """Whether `fulfil` would find the whole build in the store, which need not hold its steps."""
+    return not _has_roles(request) and engine.rebuilder.reusable(whole_action(request).key()) is not None
+
+
+def _has_roles(request: Request) -> bool:
+    return any(role and role.enabled for role in request.recipe.settings.lineage.roles.values())

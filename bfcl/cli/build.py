@@ -128,7 +128,9 @@ def _summarize(result: BuildResult) -> None:
 
 
 def _dry_run(config: str, target: str | None, options: dict[str, Any], as_json: bool) -> None:
-    forecast = bfcl.dry_run(config, target, **{key: options[key] for key in ("overrides", "jobs", "store")})
+    forecast = bfcl.dry_run(
+        config, target, **{key: options[key] for key in ("overrides", "jobs", "store", "remote")}
+    )
     if as_json:
         out_json(forecast)
     else:

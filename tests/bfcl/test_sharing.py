@@ -17,6 +17,8 @@ from store.digests import digest_of, digest_of_file, encode
 from store.local import open_store
 from store.remote import Remote
 from store.transfers import action_name, object_name
+from tests.rules.models.test_roles import ALL, obliging, with_roles
+from tests.support.chat_server import ChatServer
 from tests.support.embedding import embedded, served_embedder, three_wordings
 from tests.support.remotes import free_ports, scripted_web
 from tests.support.tiny import results, tiny
@@ -127,6 +129,18 @@ def test_a_store_with_part_of_a_run_is_sound_and_survives_collection(folder, fir
     assert second.build(push=True, remote=tmp_path / "another").pushed.runs == [run_id]
 
 
+def test_a_dry_run_foresees_what_a_build_with_the_remote_would_run(folder, first, second):
+    first.build(push=True)
+    second.build()
+    assert bfcl.dry_run(second.config, store=second.store, remote="").status == "up_to_date"
+    for project in (first, second):
+        project.edit("task_templates.yaml", "Please do", "Do")
+    here = bfcl.dry_run(first.config, store=first.store, remote="")
+    there = bfcl.dry_run(second.config, store=second.store)
+    assert str(here).replace(str(first.root), str(second.root)) == str(there)
+    assert {"fresh", "stale"} <= {stage.state for stage in there.stages}
+
+
 def test_objects_that_the_store_lost_come_back_from_the_remote(folder, first):
     first.build(push=True)
     payloads = first.payloads()
@@ -135,6 +149,17 @@ def test_objects_that_the_store_lost_come_back_from_the_remote(folder, first):
     shutil.rmtree(first.out)
     assert first.build().actions.executed == 0
     assert first.payloads() == payloads
+
+
+def test_a_second_checkout_of_a_build_with_every_role_sends_no_request(folder, starter, tmp_path):
+    with ChatServer(obliging) as server:
+        overrides = with_roles(starter, server.url, *ALL)
+        assert starter.build(overrides=overrides, push=True).model_requests > 0
+        second = starter.copy(tmp_path / "second", warm=False)
+        server.requests.clear()
+        result = second.build(overrides=overrides)
+    assert (server.requests, result.oracle_episodes, result.warnings) == ([], 0, [])
+    assert second.payloads() == starter.payloads()
 
 
 def test_model_replies_travel(folder, tmp_path):
