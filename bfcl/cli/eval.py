@@ -1,5 +1,6 @@
 """`bfcl eval`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,6 +56,8 @@ def command(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Score models on the benchmark published in DIR. KEY is a dotted key of the evaluation config."""
     from rules.evaluate.config import output_format
 
+    # Arrow's own allocator keeps freed pages, so with it memory grows with the benchmark.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     as_json = as_json or output_format(options["config"]) == "json"
     click.get_current_context().meta["as_json"] = as_json
     folders = [word for word in words if Path(word).is_dir()][:1]  # A folder's name may hold `=`.
