@@ -48,9 +48,9 @@ class Archive(ExitStack):
         return of_run(hit.run, self.store.objects)
 
     def source(self, release: Release) -> Release | None:
-        """The publication that a translation or an evaluation was made from, if the store has it."""
-        run = self.store.runs.get(release.source_id) if release.source_id else None
-        return of_run(run, self.store.objects) if run else None
+        """What a translation or an evaluation was made from, as far as the store has it."""
+        runs = filter(None, map(self.store.runs.get, release.sources))
+        return next((of_run(run, self.store.objects) for run in runs), None)
 
     def size(self, run: Run) -> int:
         """How many tasks a run published, translated or scored."""

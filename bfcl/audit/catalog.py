@@ -16,7 +16,7 @@ from store.objects import File, Objects
 from store.provenance import Entry, Section
 from store.runs import Run, Step
 
-VERSION = 2  # Raise it with any change to the entries, and each store indexes its runs again.
+VERSION = 3  # Raise it with any change to the entries, and each store indexes its runs again.
 VARIANTS = "+"  # Ends the name of the shard that holds the paraphrases of another.
 
 
@@ -49,8 +49,7 @@ def _own(release: Release, run: Run) -> Iterator[Entry]:
         yield Entry(ref.digest, "object")
     yield from _inputs(release, run)
     yield from _models(release)
-    if release.source_id:
-        yield Entry(release.source_id, "source", "partial" * _is_partial(release))
+    yield from (Entry(source, "source", "partial" * _is_partial(release)) for source in release.sources)
     if isinstance(release, Evaluation):
         yield from (Entry(bare(each.aggregate_hash), "run") for each in release.manifest.candidates)
 

@@ -76,6 +76,6 @@ def _outdated(
     """What was made from these very rows, under this run's id or another's."""
     twins = dict.fromkeys([before.id, *(hit.run.id for hit in archive.index.find(table, ["file"]))])
     for hit in (hit for run_id in twins for hit in archive.index.find(run_id, ["source"])):
-        count = len(stale.intersection(archive.task_ids(hit.run)))
+        count = len(stale.intersection(archive.task_ids(hit.run) or stale))  # With no list, it may have any.
         if count or (has_grown and hit.label != "partial"):
             yield hit.run.kind, dependent(archive, hit.run, count)

@@ -1,6 +1,5 @@
 """What depends on an input: published tasks, and the runs that hold, translate or score them."""
 
-from collections.abc import Iterator
 from functools import cache, partial
 
 from msgspec import Struct
@@ -15,7 +14,7 @@ class Dependent(Struct, frozen=True):
     run_id: str
     directory: str
     tasks: int  # How many of its tasks are concerned,
-    of: int  # and how many it has.
+    of: int | None  # and how many it has, unless it kept no list of them.
     models: list[str] = []
 
 
@@ -49,14 +48,14 @@ def dependents(archive: Archive, hits: list[Hit]) -> Uses:
     for reach in reaches:
         count = archive.size(reach.run) if reach.size is None else reach.size
         found[reach.run.kind][reach.run.id] = dependent(archive, reach.run, count)
-        for run in _derived(archive, reach.run):
-            if reach.size is None:
-                shared = archive.size(run)
-            elif archive.size(run) in (0, archive.size(reach.run)):  # 0: it kept no list of its tasks.
+        for run in (made.run for made in archive.index.find(reach.run.id, ["source"])):
+            if archive.size(run) in (0, archive.size(reach.run)):  # With no list of tasks, it may have any.
                 shared = count
+            elif reach.size is None:
+                shared = archive.size(run)
             else:
                 shared = len(set(listed(reach)).intersection(archive.task_ids(run)))
-            if shared or reach.size is None:
+            if shared:
                 found[run.kind].setdefault(run.id, dependent(archive, run, shared))
     first = hits[0]
     subject = first.label if first.kind in ("file", "input", "row") else first.name
@@ -68,16 +67,7 @@ def dependents(archive: Archive, hits: list[Hit]) -> Uses:
 
 def dependent(archive: Archive, run: Run, tasks: int) -> Dependent:
     models = [] if run.kind == "generation" else of_run(run, archive.store.objects).models()
-    return Dependent(run.id, run.directory, tasks, archive.size(run), [each.name for each in models])
-
-
-def _derived(archive: Archive, run: Run) -> Iterator[Run]:
-    """The translations and evaluations that were made from a run."""
-    yield from (hit.run for hit in archive.index.find(run.id, ["source"]))
-    if run.kind == "translation":
-        translation = of_run(run, archive.store.objects)
-        manifest = translation.files[translation.marker]
-        yield from (hit.run for hit in archive.index.find(manifest.sha256, ["input"]))
+    return Dependent(run.id, run.directory, tasks, archive.size(run) or None, [each.name for each in models])
 
 
 def _reach(archive: Archive, hit: Hit) -> Hit:

@@ -1,6 +1,6 @@
 """The inputs in which two releases differ, as finely as they can be told apart."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import yaml
@@ -30,37 +30,42 @@ class InputChange(Struct, frozen=True):
 
 
 def input_changes(before: Release, after: Release) -> list[InputChange]:
-    has_settings = before.settings() is not None and after.settings() is not None
-    old, new = (_inputs(release, has_settings) for release in (before, after))
-    return [
-        change for kind in {**old, **new} for change in _changes(kind, old.get(kind, {}), new.get(kind, {}))
-    ]
+    old, new = _lineage(before), _lineage(after)
+    if isinstance(before, Publication) and isinstance(after, Publication):
+        old, new = _pack(before) | old, _pack(after) | new
+        # A directory holds only the hash of its config. The keys are in the store.
+        if not (old["config"] and new["config"]):
+            old["config"], new["config"] = (
+                {"(some key)": each.manifest.resolved_config_hash} for each in (before, after)
+            )
+    elif before.kind != after.kind:
+        old["config"] = new["config"] = {}  # They have no key in common.
+    return [change for kind in new for change in _changes(kind, old[kind], new[kind])]
 
 
-def _inputs(release: Release, has_settings: bool) -> dict[str, Mapping[str, Any]]:
-    inputs: dict[str, Mapping[str, Any]] = {
-        "config": dict(flattened(release.settings())) if has_settings else {},
+def _lineage(release: Release) -> dict[str, Json]:
+    return {
+        "source": dict(zip(("publication", "translation"), reversed(release.sources), strict=False)),
+        "config": dict(flattened(release.settings())),
         "model": {model.name: model.role for model in release.models()},
     }
-    if not isinstance(release, Publication):
-        return {"source": {"run": release.source_id}, **inputs}
-    manifest, (rows, other_fixtures) = release.manifest, fixtures.keyed_rows(release)
-    with release.reading(_TEMPLATES) as path:
+
+
+def _pack(publication: Publication) -> dict[str, Json]:
+    manifest, (rows, other_fixtures) = publication.manifest, fixtures.keyed_rows(publication)
+    with publication.reading(_TEMPLATES) as path:
         templates = {each["template_id"]: each for each in yaml.load(path.read_bytes(), yaml.CSafeLoader)}
     return {
         "file": {pack_name(name): content_hash for name, content_hash in manifest.pack.files.items()},
         "template": templates,
-        "tool": {each["function"]["name"]: each for each in release.json(_TOOLS, list[Json])},
+        "tool": {each["function"]["name"]: each for each in publication.json(_TOOLS, list[Json])},
         "row": {fixtures.label(key): row for key, row in rows.items()},
         "fixture": other_fixtures,
-        **inputs,
-        # A directory holds only the hash of its config. The keys are in the store.
-        "config": inputs["config"] or {"(some key)": manifest.resolved_config_hash},
         "program": {"bfcl": f"{manifest.pipeline_version} {manifest.runtime.get('pipeline_source_hash')}"},
     }
 
 
-def _changes(kind: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[InputChange]:
+def _changes(kind: Any, old: Json, new: Json) -> Iterator[InputChange]:
     for name in {**old, **new}:
         before, after = old.get(name), new.get(name)
         if name not in old or name not in new:

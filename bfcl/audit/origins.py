@@ -59,7 +59,7 @@ class Hashed(Struct, frozen=True):
 
 
 class Origin(Struct, frozen=True, tag="origin", tag_field="kind"):
-    """A translation or a score rests on a publication, whose own origin is `source`."""
+    """A translation or a score rests on another run, whose own origin is `source`."""
 
     subject: str
     file: Hashed | None
@@ -71,7 +71,7 @@ class Origin(Struct, frozen=True, tag="origin", tag_field="kind"):
     environment: dict[str, str]  # Libraries, and what pack code loaded from outside its tree.
     config: Json
     models: list[Model]
-    source_run_id: str | None
+    source_run_ids: list[str]
     source: "Origin | None"
     other_runs: list[str]  # Those that have the very same bytes.
 
@@ -123,7 +123,7 @@ def _origin(
         _environment(steps),
         config,
         models,
-        release.source_id,
+        release.sources,
         _origin(archive, source, source.table, None, []) if source else None,
         others,
     )

@@ -13,6 +13,7 @@ from msgspec import Struct
 from rules.canonical import Json
 from rules.evaluate import names as evaluation
 from rules.publish.names import MANIFEST, PUBLISHED, artifact_key
+from rules.translate.names import TRANSLATION_MANIFEST
 from store.errors import FAILURE, Error
 from store.objects import File, Objects
 from store.runs import Run
@@ -119,9 +120,9 @@ class Release:
         raise NotImplementedError
 
     @property
-    def source_id(self) -> str | None:
-        """The publication that it was made from."""
-        return None
+    def sources(self) -> list[str]:
+        """The ids of the runs that it was made from, the nearest first."""
+        return []
 
     def models(self) -> list[Model]:
         raise NotImplementedError
@@ -203,7 +204,7 @@ class Publication(Release):
 
 
 class Translation(Release):
-    kind, marker = "translation", "translation_manifest.json"
+    kind, marker = "translation", TRANSLATION_MANIFEST
 
     @cached_property
     def manifest(self) -> _TranslationManifest:
@@ -218,8 +219,8 @@ class Translation(Release):
         return Path(self.manifest.benchmark.file).name
 
     @property
-    def source_id(self) -> str:
-        return self.manifest.source_run_id
+    def sources(self) -> list[str]:
+        return [self.manifest.source_run_id]
 
     def models(self) -> list[Model]:
         return [self.manifest.model.named("translator")]
@@ -241,8 +242,9 @@ class Evaluation(Release):
         return evaluation.RESULTS
 
     @property
-    def source_id(self) -> str:
-        return self.manifest.source_run_id
+    def sources(self) -> list[str]:
+        translation = self.json(evaluation.SOURCE_REPORT, Json)["translation"]
+        return [*([translation["translation_id"]] if translation else []), self.manifest.source_run_id]
 
     def models(self) -> list[Model]:
         settings = self.settings()

@@ -36,7 +36,13 @@ def section(title: str, rows: Sequence[Sequence[object]], *, every: bool = True)
 
 def dependents(title: str, found: Sequence["Dependent"], *, every: bool) -> None:
     rows = [
-        (each.run_id, each.tasks, f"of {each.of:,} tasks", ", ".join(each.models), each.directory)
+        (
+            each.run_id,
+            each.tasks,
+            f"of {each.of:,} tasks" if each.of else "tasks",
+            ", ".join(each.models),
+            each.directory,
+        )
         for each in found
     ]
     section(f"{title} ({len(found):,})", rows, every=every)

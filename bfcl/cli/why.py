@@ -90,5 +90,5 @@ def _origin(origin: Origin) -> None:
     if origin.source:
         heading("It was made from:")
         _origin(origin.source)
-    elif origin.source_run_id:
-        out(f"\nIt was made from {origin.source_run_id}, which is not in this store.")
+    elif origin.source_run_ids:
+        out(f"\nIt was made from {origin.source_run_ids[0]}, which is not in this store.")

@@ -15,7 +15,7 @@ ESCAPES = "\x1b[2J\x9b[31m\r"
 
 @dataclass
 class History:
-    """The starter, scored three times. Then one template is reworded, and one book gets another title."""
+    """The starter, scored in several ways. Then one template is reworded, and one book gets another title."""
 
     project: Project
     first: str
@@ -60,6 +60,11 @@ def history(built_starter, tmp_path_factory):
             "perfect": {"model": "perfect", "mode": "trace"},
             "sloppy": {"model": "sloppy", "mode": "trace"},
             "both": {"model": ["sloppy", "other"]},
+            "terse": {
+                "model": "perfect",
+                "mode": "trace",
+                "overrides": {"outputs.write_task_results": False},
+            },
             "loans": {"model": "perfect", "mode": "trace", "where": {"category": "loans"}},
         }.items():
             options |= {"base_url": server.url, "out": folder / name, "store": project.store}

@@ -44,7 +44,7 @@ def test_a_reworded_template_changes_exactly_its_rows(history):
 
 def test_a_template_fixed_after_scoring_outdates_the_scores_that_include_it(history):
     count = len(history.tasks("look_up"))
-    outdated = {history.scores[name].eval_run_id: count for name in ("perfect", "sloppy", "both")}
+    outdated = {history.scores[name].eval_run_id: count for name in ("perfect", "sloppy", "both", "terse")}
 
     assert runs(history.ask(bfcl.diff, history.first, history.reworded).outdated_scores) == outdated
     assert runs(history.ask(bfcl.uses, "look_up").scores) == outdated

@@ -31,7 +31,7 @@ def visit(browser, tmp_path):
 
 
 def test_a_report_is_one_file_that_leaves_its_directory_valid(history, tmp_path):
-    for source in (history.project.out, history.folder("both")):
+    for source in (history.project.out, history.folder("both"), history.folder("terse")):
         copy = shutil.copytree(source, tmp_path / source.name)
         written = json.loads(history.project.run("report", copy, "--json").stdout)
         assert written["path"] == str(copy / "report.html")
