@@ -91,7 +91,6 @@ def describe_outputs(files: dict[str, File], tally: Tally, ineligibility: list[s
             "evaluated": False,
             "benchmark_rows": 0,
             **dict.fromkeys(("status", "benchmark_content_hash", "validation_report")),
-            "formats": {name: {"enabled": False} for name in ("bfcl_json", "nemo_evaluator_bundle")},
         },
         "stage_counts": counts | {"published": published.rows},
         "surface_guard_rejections": {"by_template": tally.violations},

@@ -18,7 +18,7 @@ from store.rule import Rule, Work
 CARD = "README.md"
 DATA = "data/test.jsonl"
 
-# Stated in the card, or `datasets` would guess: text as dates, and every tool's parameters as one struct.
+# Stated in the card, or `datasets` would merge every tool's parameters into one struct, padded with nulls.
 _LABELS = {
     **dict.fromkeys(("task_id", "template_id", "intent", "category", "difficulty", "turn_policy"), "string"),
     "call_order": "string",

@@ -4,7 +4,7 @@
     python bfcl_domain.py evaluate --model MODEL --test-category CATEGORY
 
 From Python, call `register()` before importing anything else of `bfcl_eval`. Beside `bfcl-eval`, this needs
-Python 3.11 on a POSIX system, and whatever the backend under pack/ imports.
+Python 3.11 or later on a POSIX system, and whatever the backend under pack/ imports.
 """
 
 import atexit
