@@ -51,7 +51,8 @@ class Asker:
             reply = read_reply(completion["body"], [], {})
         except NoReply as fault:
             mend = "Check the server, then run the command again: the replies so far are kept."
-            raise Error.at(self._base_url, f"gave no usable reply: {fault}", mend, status=ENDPOINT) from None
+            cause = f"gave no usable reply for {origin!r:.80}: {fault}"
+            raise Error.at(self._base_url, cause, mend, status=ENDPOINT) from None
         if not (stored or self._is_dry):
             self._replies.put(key, canonical(completion).encode())
         if self._journal is not None and not (journaled or self._is_dry):

@@ -16,7 +16,7 @@ from rules.documents.text import read_file
 from rules.documents.typed import read, with_overrides
 from rules.publish.names import MANIFEST
 from rules.translate.scripts import script_of
-from rules.translate.settings import Settings, primary
+from rules.translate.settings import Settings, as_tag, primary
 from store.errors import Problem, refuse
 
 _PARAMS = "translation_model_config.params"
@@ -70,12 +70,12 @@ def load_translation_config(
 
 
 def _completed(settings: Settings, *, infers_script: bool) -> Settings:
-    source, target = settings.source_language, settings.target_language.replace("_", "-")
+    target = as_tag(settings.target_language)
     localization = settings.localization
     if infers_script:
         validation = replace(localization.validation, required_script=script_of(target))
         localization = replace(localization, validation=validation)
-    source = source and source.replace("_", "-")
+    source = settings.source_language and as_tag(settings.source_language)
     return replace(settings, source_language=source, target_language=target, localization=localization)
 
 

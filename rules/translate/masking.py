@@ -28,11 +28,9 @@ class Masked(NamedTuple):
 
 def mask(text: str, tokens: Iterable[str], language: str) -> Masked:
     """Where tokens overlap, the longest wins."""
+    likely = (token for token in tokens if token[-3:] in text)  # Only the end, since `1,300` states 1300.
     found = sorted(
-        (start - end, start, end)
-        for token in tokens
-        if token in text or token.isdigit()
-        for start, end in spans(text, token, language)
+        (start - end, start, end) for token in likely for start, end in spans(text, token, language)
     )
     is_taken, chosen = bytearray(len(text)), []
     for _, start, end in found:

@@ -132,3 +132,8 @@ class Settings(Struct, frozen=True):
 
 def primary(language: str) -> str:
     return re.split("[-_]", language.lower())[0]
+
+
+def as_tag(language: str) -> str:
+    """`PT_BR` is pt-BR."""
+    return "-".join([primary(language), *re.split("[-_]", language)[1:]])

@@ -15,7 +15,7 @@ from rules.publish.verification import verify_publication
 from rules.translate.config import TranslationConfig
 from rules.translate.fields import Field, Rows, batches
 from rules.translate.masking import PREFIX, Masked, is_distinctive, mask, tokens_by_row
-from rules.translate.settings import primary
+from rules.translate.settings import as_tag, primary
 from store.errors import FAILURE, Error
 from store.objects import Objects
 
@@ -84,7 +84,7 @@ class Source:
 def _language(table: Path, config: TranslationConfig) -> str:
     metadata = (each for batch in batches(table, ["metadata"]) for each in batch["metadata"].to_pylist())
     found = sorted({json.loads(each)["language"] for each in metadata})
-    language: str = config.settings.source_language or found[0].replace("_", "-")
+    language: str = config.settings.source_language or as_tag(found[0])
     if other := [each for each in found if primary(each) != primary(language)]:
         raise Error(
             config.problem("source_language", f"is {language}, but rows are in {other[0]}", "Remove it.")

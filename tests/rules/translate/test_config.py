@@ -44,7 +44,7 @@ config_status: resolved
 source_run_manifest: out/{job.project.out.name}/run_manifest.json
 output_dir: localized
 source_language: en-US
-target_language: no
+target_language: NO
 remove_low_quality: false
 translation_model_config:
   backend_type: llm

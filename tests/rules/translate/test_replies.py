@@ -28,6 +28,7 @@ def attempts_at_each(server):
         (lambda text: f"{text} {FIRST}", "once too often"),
         (lambda text: f"{text} __bfcl_protected_0__", "altered"),
         (lambda text: text.replace(FIRST, f"{FIRST}0"), "joins a digit"),
+        (lambda text: f"{text}\0", "control"),
         (lambda text: " ", "is blank"),
         (lambda text: saying(f"Sure! {text}"), "is not {"),
         (lambda text: completion(saying(json.dumps({"translation": text})), "length"), "is cut off"),
