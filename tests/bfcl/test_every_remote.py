@@ -1,6 +1,7 @@
 """One suite for every kind of remote."""
 
 import json
+import random
 from contextlib import closing
 
 import msgspec
@@ -9,11 +10,12 @@ import pytest
 import bfcl
 from store.actions import seal
 from store.connection import Connection
-from store.digests import digest_of_file, encode
+from store.digests import digest_of, digest_of_file, encode
 from store.local import open_store
 from store.remote import Remote
 from store.transfers import action_name, object_name
 from tests.support.remotes import PASSWORD, Folder, Nginx, SeaweedFS
+from tests.support.tiny import tiny
 
 REAL = [pytest.param(kind, marks=pytest.mark.real) for kind in (SeaweedFS, Nginx)]
 WORDING = "task_templates.yaml", "Who wrote", "Who is the author of"
@@ -109,6 +111,15 @@ def test_a_pulled_run_is_restored_and_edited_with_no_remote(remote, first, secon
     ).read_bytes()
     second.edit(*WORDING)
     assert second.build(remote="").oracle_episodes == 0
+
+
+def test_a_file_too_large_for_one_request_goes_there_and_back(remote, tmp_path):
+    (project := tiny(tmp_path)).pack.joinpath("data.bin").write_bytes(
+        data := random.Random(0).randbytes(11 << 20)
+    )
+    bfcl.cache_pull(project.build(push=True).run_id, store=tmp_path / "other")
+    with open_store(tmp_path / "other") as store:
+        assert store.objects.has(digest_of(data))
 
 
 @pytest.mark.parametrize("harm", ["flipped", "missing"])
