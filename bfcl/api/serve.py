@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import uvicorn
@@ -11,16 +11,16 @@ import yaml
 from msgspec import Struct
 
 from bfcl.api.workspace import StrPath, opened_store
-from rules.canonical import Json
+from rules.canonical import Json, value_hash
 from rules.oracle.credentials import secret_in
-from rules.oracle.forking import ForkServer
-from rules.oracle.interface import Describe, Description, Fault, ask
+from rules.oracle.episodes import Servers
+from rules.oracle.interface import Describe, Description, Fault, Oracle, ask
 from rules.oracle.service import Service
 from rules.oracle.spec import Limits, OracleSpec
 from rules.pack.endpoint import PROTOCOL, is_loopback
 from rules.pack.loading import load_pack
 from rules.pack.normalized import oracle_code
-from rules.pack.snapshot import fingerprint, locate_pack
+from rules.pack.snapshot import locate_pack
 from store.errors import FAILURE, Error, Problem
 from store.objects import Objects
 
@@ -56,8 +56,12 @@ def serve(
     token = secret_in(token_env) if token_env else None
     with opened_store(store) as opened, ExitStack() as stack:
         spec, expected = _load(Path(pack), opened.objects)
-        oracle = stack.enter_context(closing(ForkServer(spec, opened.objects)))
-        service = Service(oracle, {"protocol_version": PROTOCOL, **expected}, _tools(oracle, pack), token)
+        servers = stack.enter_context(Servers(spec, opened.objects))
+        tools = _tools(servers.first, pack)
+        servers.look_outside()  # Clients cache by the digest, so it covers what the import read, too.
+        expected["content_digest"] = value_hash([spec.code.files.digest, servers.observed])
+        identity = {"protocol_version": PROTOCOL, **expected}
+        service = Service((servers.first, servers.second), identity, tools, token)
         stack.callback(service.close)
         address = stack.enter_context(_listening(service, host, port, certificate, key))
         config: Json = {
@@ -81,16 +85,11 @@ def _load(path: Path, objects: Objects) -> tuple[OracleSpec, Json]:
             *(Problem(layout.place(each.where), each.cause, each.mend) for each in error.problems)
         ) from None
     code = oracle_code(loaded, snapshot, objects, with_reserved_rows=False)
-    digest = f"sha256:{fingerprint(objects.get(code.files))}"
-    identity = {
-        "oracle_id": loaded.manifest.pack_id,
-        "oracle_version": loaded.manifest.version,
-        "content_digest": digest,
-    }
-    return OracleSpec(code, _EPOCH, _LIMITS), identity
+    names = {"oracle_id": loaded.manifest.pack_id, "oracle_version": loaded.manifest.version}
+    return OracleSpec(code, _EPOCH, _LIMITS), names
 
 
-def _tools(oracle: ForkServer, pack: StrPath) -> list[str]:
+def _tools(oracle: Oracle, pack: StrPath) -> list[str]:
     try:
         with oracle.session() as session:
             described: Description = ask(session, Describe(), Description)

@@ -26,7 +26,7 @@ FindSnapshot = Callable[[str, Objects], Snapshot | None]  # From a pack's hash, 
 
 # The gate has shown that these steps are quick, so a limit need only end a hang, even on a busy machine.
 _PATIENCE_S = 60.0
-_OVERRIDABLE = ("fixtures", "templates", "validation_cases", "assertions", "backend")
+_OVERRIDABLE = ("fixtures", "templates", "validation_cases", "assertions", "backend", "endpoint_config")
 
 
 class SourcePack(ExitStack):
@@ -112,7 +112,8 @@ class SourcePack(ExitStack):
         """A generation config can give a role to another file than the manifest does."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             used = json.loads((self._source.directory / stage_file("pack_paths.json")).read_bytes())
-            paths = {role: Path(used[f"{role}_path"]) for role in _OVERRIDABLE if used[f"{role}_path"]}
+            named = {key.removesuffix("_config"): used[f"{key}_path"] for key in _OVERRIDABLE}
+            paths = {role: Path(path) for role, path in named.items() if path}
             inside = {role: path for role, path in paths.items() if path.is_relative_to(used["pack_root"])}
             paths |= {role: root / path.relative_to(used["pack_root"]) for role, path in inside.items()}
             return {role: path for role, path in paths.items() if path.is_file()}

@@ -1,12 +1,14 @@
 """A Python pack as an Oracle HTTP v1 application. Each session is a fork, as in a local build."""
 
 import hmac
+import itertools
 import secrets
 import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -27,6 +29,7 @@ MAX_REQUEST = 64 << 20
 MAX_SESSIONS = 512
 IDLE_S = 900  # A client that was killed never deletes its sessions.
 
+_RECENT_TASKS = 4096
 _STATUS = {"timeout": 504, "killed": 503, "outage": 503}  # Any other fault is the pack's own: 500.
 
 
@@ -57,8 +60,13 @@ class _Live(ExitStack):
 
 
 class Service:
-    def __init__(self, oracle: Oracle, identity: Json, tools: list[str], token: str | None) -> None:
-        self._oracle = oracle
+    """A task's sessions alternate between two oracles, so that its two replays expose what local ones do."""
+
+    def __init__(
+        self, oracles: tuple[Oracle, Oracle], identity: Json, tools: list[str], token: str | None
+    ) -> None:
+        self._oracles = oracles
+        self._sessions_of = lru_cache(_RECENT_TASKS)(lambda _task: itertools.count())
         self._identity = identity
         self._tools = tools
         self._token = token
@@ -111,7 +119,7 @@ class Service:
         if len(self._live) >= MAX_SESSIONS:
             raise HTTPException(429, f"{MAX_SESSIONS} sessions are open")
         context, name = opening.context, secrets.token_urlsafe(18)
-        self._live[name] = _Live(self._oracle)
+        self._live[name] = _Live(self._oracles[next(self._sessions_of(hash(context.task_id))) % 2])
         given = {
             "clock": context.clock.isoformat(),
             "timeout_s": context.timeout_s,

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx
+import msgspec
 
 from rules.canonical import canonical
 from rules.oracle.credentials import secrets_of
@@ -39,7 +40,8 @@ class Wire:
 
     def ask(self, method: str, route: str, body: object, seconds: float, doing: str) -> Any:
         """The decoded reply. Raises `Fault`, or `Error` if no later request could do better."""
-        content = None if body is None else canonical(body).encode()
+        # Not canonical, so that a backend sees keys in their order, as a local one does.
+        content = None if body is None else msgspec.json.encode(body)
         if len(content or b"") > self.endpoint.max_request_bytes:
             raise Error.at(
                 self.endpoint.url,

@@ -1,17 +1,19 @@
 """`endpoint_config.yaml`: where a remote oracle is, and who it must prove to be."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from rules.canonical import Json
 from rules.config.blocks import Block, Sha256
 from rules.documents.nodes import parse_yaml
-from rules.documents.typed import Count, Text, read
+from rules.documents.typed import Count, Text, read_leniently
 from store.errors import Problem, refuse
 
 PROTOCOL = "bfcl-oracle-http-v1"
@@ -22,6 +24,7 @@ Variable = Annotated[
 ]
 HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+\Z", description="a header's name")]
 
+_QUOTING_AUTH = re.compile(r"\A(auth\S*) cannot be `.*", re.DOTALL)
 _OWN_HEADERS = {"authorization", "host", "content-length"}
 
 
@@ -107,7 +110,9 @@ def is_loopback(host: str) -> bool:
 
 def read_endpoint(data: bytes, name: str) -> Endpoint:
     node = parse_yaml(data, name)
-    endpoint = read(node, Endpoint)
+    endpoint, mistakes = read_leniently(node, Endpoint)
+    # What stands in place of a variable's name may be the secret itself.
+    refuse(replace(each, cause=_QUOTING_AUTH.sub(r"\1 is not valid", each.cause)) for each in mistakes)
     refuse(Problem(node.place(key), f"{key} {cause}", mend) for key, cause, mend in _faults(endpoint))
     return endpoint
 

@@ -23,6 +23,7 @@ from rules.pack.normalized import oracle_code
 from rules.pack.snapshot import locate_pack
 from store.local import open_store
 from tests.support.chat_server import ChatServer
+from tests.support.players import Player
 from tests.support.tiny import replays, tiny
 
 SECRET = "s3cret-t0ken-9f2c"
@@ -265,3 +266,59 @@ def test_serve_needs_a_token_off_loopback_and_turns_web_pages_away(built_starter
         finally:
             server.terminate()
     assert statuses == [200, 403, 403, 400, 404]
+
+
+@contextmanager
+def through_serve(project):
+    """The overrides that make a project's own build use its served copy."""
+    with bfcl.serve(project.pack) as served:
+        (project.root / "endpoint.yaml").write_text(served.endpoint_config)
+        yield {"oracle_pack.endpoint_config_path": "endpoint.yaml"}
+
+
+def wrap_results(project, extra):
+    project.append(
+        "backend.py", f"_call = call_tool\ncall_tool = lambda *a, ctx: _call(*a, ctx=ctx) | {extra}"
+    )
+
+
+def test_a_served_backend_sees_keys_in_their_order_and_is_scored_without_the_store(starter, tmp_path):
+    starter.append("backend.py", "_reset, keys = reset, []")
+    starter.append("backend.py", "def reset(**k): keys[:] = k['fixtures']['books'][0]; _reset(**k)")
+    wrap_results(starter, "{'keys': keys}")
+    starter.build()
+    local = starter.rows()
+    with through_serve(starter) as overrides, ChatServer(Player(local)) as model:
+        starter.build(overrides=overrides)
+        scored = bfcl.evaluate(
+            starter.out,
+            model="m",
+            base_url=model.url,
+            out=tmp_path / "s",
+            pack=starter.pack,
+            store=tmp_path / "new",
+        )
+    assert starter.rows() == local
+    assert scored.candidates[0].successful_tasks == len(local)
+
+
+def test_serving_does_not_hide_set_order_from_the_gate(starter):
+    wrap_results(starter, "{'letters': list(set('abcdefgh'))}")
+    with through_serve(starter) as overrides:
+        assert "nondeterministic" in str(starter.refusal(overrides=overrides))
+
+
+def test_the_served_digest_covers_what_the_import_reads_outside_the_pack(starter, tmp_path):
+    starter.append("backend.py", f"RATE = open({str(rate := tmp_path / 'rate.txt')!r}).read()")
+    digests = []
+    for text in ("1", "1", "2"):
+        rate.write_text(text)
+        with bfcl.serve(starter.pack) as served:
+            digests.append(yaml.safe_load(served.endpoint_config)["expected"]["content_digest"])
+    assert digests[0] == digests[1] != digests[2]
+
+
+def test_a_secret_in_place_of_its_variable_is_not_repeated():
+    with pytest.raises(bfcl.Error, match="bearer_token_env is not valid") as caught:
+        read_endpoint(f"auth: {{bearer_token_env: {SECRET}}}".encode(), "endpoint_config.yaml")
+    assert SECRET not in str(caught.value)
