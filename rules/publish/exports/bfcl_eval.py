@@ -23,7 +23,7 @@ from store.errors import FAILURE, Error
 from store.rule import Rule, Work
 
 SHIM = "bfcl_domain.py"
-SERVER = "oracle_server.py"
+SERVER = "oracle_server/{}"
 DOMAIN = "domain.json"
 LEFT_OUT = "left_out.jsonl"
 QUESTIONS = "data/BFCL_v4_{}.json"
@@ -31,6 +31,7 @@ ANSWERS = "data/possible_answer/BFCL_v4_{}.json"
 DOCS = "data/multi_turn_func_doc/{}.json"
 PACK = "pack/{}"
 
+_SERVER_SOURCE = Path(server.__path__[0])
 # `bfcl-eval` tells kinds of test apart by these words anywhere in a name: it would skip `restaurants`.
 _SPECIAL_WORDS = re.compile(
     "base|chatable|composite|exec|format_sensitivity|java|live|long_context|memory|miss_|prereq|relevance"
@@ -67,7 +68,7 @@ class BfclEval(Rule[Written], frozen=True):
             files[DOCS.format(_class_name(tools))] = write_lines(work.objects, docs)
         programs = {
             SHIM: shipped(SHIM),
-            SERVER: Path(server.__file__).read_bytes(),
+            **{SERVER.format(path.name): path.read_bytes() for path in sorted(_SERVER_SOURCE.glob("*.py"))},
             DOMAIN: json_file(_domain(category, self.oracle)),
         }
         files |= {name: work.objects.put_file(data) for name, data in programs.items()}

@@ -43,8 +43,8 @@ FORMATS = {
             bfcl_eval.ANSWERS.format("*"): readers.BerkeleyAnswer,
         },
         (
-            *(bfcl_eval.SHIM, bfcl_eval.SERVER, bfcl_eval.DOMAIN, bfcl_eval.LEFT_OUT),
-            *(bfcl_eval.DOCS.format("*"), bfcl_eval.PACK.format("*")),
+            *(bfcl_eval.SHIM, bfcl_eval.DOMAIN, bfcl_eval.LEFT_OUT),
+            *(each.format("*") for each in (bfcl_eval.DOCS, bfcl_eval.PACK, bfcl_eval.SERVER)),
         ),
     ),
     "huggingface": Format({huggingface.DATA: readers.Conversation}, (huggingface.CARD,)),

@@ -28,7 +28,7 @@ HERE = Path(__file__).resolve().parent
 DOMAIN = json.loads((HERE / "domain.json").read_bytes())
 CATEGORY: str = DOMAIN["category"]
 
-_COMMAND = struct.Struct("cII")  # As oracle_server.py reads it.
+_COMMAND = struct.Struct("cII")  # As oracle_server/ reads it.
 _STATE = "oracle state"  # The attribute that the checker compares. No tool can have this name.
 
 
@@ -81,7 +81,7 @@ class Oracle:
         (folder := self._sandbox / "work" / "0").mkdir(parents=True, exist_ok=True)
         with theirs:
             self._server = subprocess.Popen(
-                [sys.executable, "-B", "-P", HERE / "oracle_server.py", json.dumps(setup)],
+                [sys.executable, "-B", "-P", HERE / "oracle_server/__main__.py", json.dumps(setup)],
                 cwd=folder,
                 env={
                     "LC_ALL": "C.UTF-8",

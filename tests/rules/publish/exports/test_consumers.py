@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,14 @@ for entry, answer in zip(load_dataset_entry(category), load_ground_truth_entry(c
         "results": results,
     }
 print(json.dumps(found))
+"""
+ORACLE = """
+import pathlib, sys
+sys.path.insert(0, sys.argv[1])
+from bfcl_domain import Backend, Oracle
+Backend._oracle, backend = Oracle(pathlib.Path.cwd()), Backend()
+backend._load_scenario({"task_id": "t", "seed": 1})
+print(backend._do({"operation": "call", "name": "get_book", "arguments": {"book_id": "BK-101"}})["title"])
 """
 DATASETS = """
 import json, sys, datasets
@@ -146,6 +155,11 @@ def test_datasets_loads_the_folder_unchanged(exported_parcels, tmp_path):
     loaded = json.loads(done.stdout)
     assert loaded == records(exported_parcels, "huggingface/data/test.jsonl")
     assert [each["tools"] for each in loaded] == [json.loads(row["tools"]) for row in exported_parcels.rows()]
+
+
+def test_the_shipped_oracle_runs_on_the_standard_library_alone(exported_starter, tmp_path):
+    done = run([sys.executable, "-BIS", "-c", ORACLE, exported_starter.out / "exports/bfcl_eval"], tmp_path)
+    assert done.stdout == "Persuasion\n", done.stderr
 
 
 def test_a_bundle_scores_as_its_publication_does(exported_starter, tmp_path):
