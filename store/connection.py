@@ -102,15 +102,12 @@ class Connection:
     @contextmanager
     def _request(self) -> Iterator[Any]:
         self._hurry(0)
-        client = None
         try:
             with self._lock:
-                client = self._client = self._client or self.remote.client(
-                    self._patience_s, self._purpose == "push"
-                )
-            yield client
+                self._client = self._client or self.remote.client(self._patience_s, self._purpose == "push")
+            yield self._client
         except (BaseError, OSError, ValueError) as error:
-            if client and isinstance(error, FileNotFoundError):
+            if self._client and isinstance(error, FileNotFoundError):
                 raise
             found = _CAUSES.search(str(error))
             cause = found[0].strip().replace("TimedOut", "timed out") if found else "a request broke off"

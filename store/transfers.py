@@ -1,6 +1,6 @@
 """What uploads and downloads share: the remote's layout, and moving many things at once."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
@@ -51,21 +51,17 @@ class Transfers:
         self._pool = ThreadPoolExecutor(AT_ONCE)
 
     def each(
-        self, label: str, move: Callable[[T], int | None], items: Collection[T], progress: Progress | None
-    ) -> list[T]:
-        """The items that moved, as `move` tells by giving a size. If one fails, the others still finish."""
+        self, label: str, move: Callable[[T], int | None], items: Iterable[T], progress: Progress | None
+    ) -> int:
+        """How many moved, as `move` tells by giving a size. If one fails, the others still finish."""
         futures = [self._pool.submit(move, item) for item in items]
         for number, _ in enumerate(as_completed(futures), 1):
             if progress:
                 progress(label, number, len(futures))
-        sizes = [
-            (item, size)
-            for item, future in zip(items, futures, strict=True)
-            if (size := future.result()) is not None
-        ]
+        sizes = [size for future in futures if (size := future.result()) is not None]
         self.moved.files += len(sizes)
-        self.moved.bytes += sum(size for _, size in sizes)
-        return [item for item, _ in sizes]
+        self.moved.bytes += sum(sizes)
+        return len(sizes)
 
     def requests(self, records: Iterable[Record]) -> set[str]:
         """The hashes of the requests whose replies these actions used."""

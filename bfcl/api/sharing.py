@@ -110,8 +110,5 @@ def _run_named(name: str, downloads: Downloads) -> Run:
     if remote.rejected:
         cause, mend = f"its entry for the run {name} is {remote.distrusted}", "Push the run again."
     else:
-        cause, mend = (
-            f"has no run {name}",
-            "Give the full id, as `bfcl log` shows it where the run was built.",
-        )
+        cause, mend = f"has no run {name}", "Give the full id, as its manifest or `bfcl log` shows it."
     raise Error.at(remote.name, cause, mend, status=FAILURE)
