@@ -17,7 +17,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _never_the_users_store(tmp_path, monkeypatch):
     monkeypatch.setenv("BFCL_STORE", str(tmp_path / "store"))
-    monkeypatch.delenv("BFCL_REMOTE", raising=False)
+    for name in ("BFCL_REMOTE", "BFCL_REMOTE_KEY", "BFCL_REMOTE_TIMEOUT"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(scope="session")
