@@ -34,7 +34,7 @@ def build_three(project, replayed):
     yield project.build(overrides=budget, jobs=None).run_id
     project.edit(*WORDING)
     yield project.build(overrides=budget, jobs=None).run_id
-    project.edit("tariff.py", "= 35", "= 36")
+    project.edit("tariff.py", "= 250", "= 260")
     yield project.build(overrides={key: value - 1 for key, value in budget.items()}, jobs=None).run_id
 
 
