@@ -10,9 +10,10 @@ import msgspec
 from bfcl.targets.context import Build
 from rules.canonical import value_hash
 from rules.models.role_cache import RoleCache, prefix_hash
-from rules.models.roles import Answer, Answers, Ask, Model, Question, Questions, recorded
+from rules.models.roles import Answer, Answers, Ask, Model, Question, Questions, fault_key, recorded
 from rules.publish.names import stage_file
 from store.digests import Ref
+from store.errors import Error
 from store.replies import Replies
 
 _CACHES = {"profile": "reference_profile", "paraphrase": "paraphrase", "surface_judge": "surface_judge"}
@@ -28,15 +29,16 @@ class Consultation:
 
     def forecast(self, unknown: int = 0) -> dict[str, Answer]:
         """The answers so far. Counts what a build would send, and gives the store what only the cache has."""
-        replies = Replies(self.build.scheduler.engine.store)
-        keys = {key for key, _ in self._keyed(*self.questions) if key}
+        replies, keys = self._replies, {key for key, _ in self._keyed(*self.questions) if key}
         known = recorded(replies, keys, is_fatal=self.is_fatal)
         if (missing := keys - known.keys()) and (path := self._path) and path.exists():
             with closing(RoleCache(path)) as cache:
                 for key in missing:
-                    if entry := cache.get(key):
-                        known[key] = Answer(entry["response"])
-                        replies.put(key, msgspec.json.encode(known[key]))
+                    if answer := cache.answer(key, is_fatal=self.is_fatal):
+                        known[key] = answer
+                        replies.put(key, msgspec.json.encode(answer))
+                    elif refusal := cache.noted(key, "refused"):
+                        replies.put(fault_key(key, "refused"), msgspec.json.encode(refusal))
         self.build.model_requests[self.model.role] = len(keys) - len(known) + unknown
         return known
 
@@ -53,17 +55,24 @@ class Consultation:
         asking = scheduler.start(
             stage, Ask(self.model, self.prompt, self.questions, self.is_fatal), self.model.role
         )
-        answers = scheduler.result(asking)
+        try:
+            answers = scheduler.result(asking)
+        except Error:
+            self._keep_so_far()
+            raise
         self._describe_model()
         if (path := self._path) and scheduler.engine.mode != "dry":
             with closing(RoleCache(path)) as cache:
                 answers = [self._merged(cache, *pair) for pair in zip(self.questions, answers, strict=True)]
             pinned = {"content_hash": prefix_hash(path, size := path.stat().st_size), "bytes": size}
             self.build.sections.append({"artifacts": {path.stem: pinned}})
-        evidence = asking.record and asking.record.evidence
-        return answers, set(
-            self.build.objects.get(Ref(evidence.digest, dict[str, list[str]]))["asked"] if evidence else ()
-        )
+        if not (evidence := asking.record and asking.record.evidence):
+            return answers, set()
+        return answers, set(self.build.objects.get(Ref(evidence.digest, dict[str, list[str]]))["asked"])
+
+    @property
+    def _replies(self) -> Replies:
+        return Replies(self.build.scheduler.engine.store)
 
     @property
     def _path(self) -> Path | None:
@@ -80,12 +89,21 @@ class Consultation:
         for (key, question), answer in zip(
             self._keyed(questions), self.build.objects.get(answers), strict=True
         ):
-            if key and (entry := cache.get(key)):
-                answer = Answer(entry["response"])
-            elif key and question and answer and not answer.fault:
-                cache.add(key, self.model, question, answer.response)
+            if key and (cached := cache.answer(key, is_fatal=self.is_fatal)):
+                answer = cached
+            elif key and question and answer:
+                cache.add(key, self.model, question, answer)
             merged.append(answer)
         return self._put(merged)
+
+    def _keep_so_far(self) -> None:
+        """After a failure, since the store may not outlive the job that ran the build."""
+        questions = {key: each for key, each in self._keyed(*self.questions) if key and each}
+        if (known := recorded(self._replies, questions, is_fatal=self.is_fatal)) and (path := self._path):
+            with closing(RoleCache(path)) as cache:
+                for key, answer in known.items():
+                    if not cache.answer(key, is_fatal=self.is_fatal):
+                        cache.add(key, self.model, questions[key], answer)
 
     def _put(self, answers: Answers) -> Ref[Answers]:
         return Ref(self.build.objects.put(answers).digest, Answers)

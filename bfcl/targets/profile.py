@@ -5,8 +5,9 @@ from bfcl.targets.context import Build, node
 from bfcl.targets.pack import voice
 from rules.canonical import Json
 from rules.generate.reference_profile import PROMPT, ReadSamples, Samples, Style, profile_report
-from rules.models.roles import Model
+from rules.models.roles import Answers, Model
 from rules.publish.names import stage_file
+from store.digests import Ref
 from store.errors import Error
 from store.scheduler import Unknown
 
@@ -23,13 +24,20 @@ def samples(build: Build) -> Samples:
 def profile(build: Build) -> Json:
     reference, response = build.settings.reference_benchmark, {}
     if model := Model.of(build.settings, "profile"):
-        (answers,), _ = Consultation(build, model, PROMPT, [samples(build).question], is_fatal=True).answers(
-            STAGE
-        )
+        answers = _answers(Consultation(build, model, PROMPT, [samples(build).question], is_fatal=True))
         (response,) = (answer.response for answer in build.objects.get(answers) if answer)
     return profile_report(
         samples(build), reference.content_hash.lower() if reference else None, model, response
     )
+
+
+def _answers(consultation: Consultation) -> Ref[Answers]:
+    try:
+        return consultation.answers(STAGE)[0][0]
+    except Unknown:  # A dry run can go on with a recorded answer, which the other roles' questions quote.
+        if (answers := consultation.foreseen()[0]) is None:
+            raise
+        return answers
 
 
 def style(build: Build) -> Style:

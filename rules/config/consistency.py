@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from rules.config.blocks import Settings
+import msgspec
+
+from rules.config.blocks import BaseUrl, Settings, Variable
+from rules.documents.typed import Count, Seconds
 
 Fault = tuple[str, str, str]
 
@@ -14,6 +17,16 @@ BUILT_IN_STYLES = 20
 _SECRET_VALUE = re.compile(r"(sk-|hf_|nvapi-|ghp_|Bearer )[\w.-]+\Z|\w+://[^/]*@")
 _SECRET_NAMES = {"api_key", "apikey", "authorization", "bearer_token", "password", "secret", "token"}
 _SECRET_ENDINGS = ("_api_key", "_password", "_secret", "_access_token", "_auth_token")
+
+# The optional keys of a role's open `model_config` that we read: the type of each, and that in words.
+_MODEL_KEYS: dict[str, tuple[Any, str]] = {
+    "base_url": (BaseUrl, "an http(s) URL with no user, query or fragment"),
+    "api_key_env": (Variable, "the upper-case name of an environment variable"),
+    **dict.fromkeys(("source", "revision", "weights_digest"), (str, "text, in quotes")),
+    "inference_parameters.timeout": (Seconds, "a number of seconds above 0"),
+    "inference_parameters.max_parallel_requests": (Count, "a whole number, at least 1"),
+    "inference_parameters.extra_body": (dict, "a mapping"),
+}
 
 
 def faults(settings: Settings) -> Iterator[Fault]:
@@ -78,6 +91,7 @@ def _roles(settings: Settings) -> Iterator[Fault]:
                 yield f"{path}.{key}", "is missing", "A role that is on needs it, as text."
         if not isinstance(model.get("inference_parameters", {}), dict):
             yield f"{path}.inference_parameters", "is not a mapping", "Write, say, {temperature: 0}."
+        yield from _mistyped(model, path)
         identity = str(model.get("canonical_id") or name).strip().lower()
         if taken.setdefault(identity, name) != name and lineage.policy == "strict_separation":
             yield (
@@ -87,6 +101,17 @@ def _roles(settings: Settings) -> Iterator[Fault]:
             )
     if lineage.model("profile") is not None and settings.reference_benchmark is None:
         yield "lineage.roles.profile", "has nothing to read", "Add a reference_benchmark block."
+
+
+def _mistyped(model: dict[str, Any], path: str) -> Iterator[Fault]:
+    """No value is quoted, since a wrong URL or variable may hold a key."""
+    for at, _, value in entries(model):
+        if at in _MODEL_KEYS and value is not None:
+            kind, words = _MODEL_KEYS[at]
+            try:
+                msgspec.convert(value, kind)
+            except msgspec.ValidationError:
+                yield f"{path}.{at}", "cannot be used as it is", f"Make it {words}."
 
 
 def _paraphrasing(settings: Settings) -> Iterator[Fault]:

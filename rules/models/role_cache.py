@@ -5,10 +5,12 @@ from pathlib import Path
 
 from rules.canonical import Json, canonical, value_hash
 from rules.models.journal import Journal
-from rules.models.roles import CACHE_VERSION, Model, Question
+from rules.models.roles import CACHE_VERSION, Answer, Model, Question, fault_key
 
 
 class RoleCache(Journal):
+    """A fault is noted under a key of its own, which leaves the request's free for a sound answer."""
+
     version = CACHE_VERSION
 
     def __init__(self, path: Path) -> None:
@@ -17,9 +19,20 @@ class RoleCache(Journal):
             path.touch(0o600)
         super().__init__(path, "request_hash", "model_cache")
 
-    def add(self, key: str, model: Model, question: Question, response: object) -> None:
+    def answer(self, key: str, *, is_fatal: bool) -> Answer | None:
+        """One that needs no request. Where a malformed one `is_fatal`, the model gets another try."""
+        if entry := self.get(key):
+            return Answer(entry["response"])
+        return None if is_fatal else self.noted(key, "malformed")
+
+    def noted(self, key: str, fault: str) -> Answer | None:
+        entry = self.get(fault_key(key, fault))
+        return Answer(None, fault, entry["response"][fault]) if entry else None
+
+    def add(self, key: str, model: Model, question: Question, answer: Answer) -> None:
+        response = {answer.fault: answer.detail} if answer.fault else answer.response
         hashes = {
-            "request_hash": key,
+            "request_hash": fault_key(key, answer.fault) if answer.fault else key,
             "input_hash": value_hash(question.input),
             "response_hash": value_hash(response),
         }

@@ -43,7 +43,8 @@ class Model(Struct, frozen=True):
     def of(cls, settings: Settings, role: RoleName) -> "Model | None":
         if (written := settings.lineage.model(role)) is None:
             return None
-        inference = dict(written.get("inference_parameters") or {})
+        stated = written.get("inference_parameters") or {}
+        inference = {key: value for key, value in stated.items() if value is not None}
         # These say how to ask, not what, so they are no part of a request.
         pacing = {key: inference.pop(key) for key in ("max_parallel_requests", "timeout") if key in inference}
         fields = {"max_parallel_requests": settings.ndd_batch_size} | written | pacing
@@ -99,6 +100,10 @@ def recorded(replies: Replies, keys: Iterable[str], *, is_fatal: bool) -> dict[s
     return {key: answer for key, answer in found.items() if not (answer.fault and is_fatal)}
 
 
+def fault_key(key: str, fault: str) -> str:
+    return value_hash([key, fault])
+
+
 def closed_object(**properties: Json) -> Json:
     """The form that every server's structured output accepts."""
     return {
@@ -139,11 +144,11 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
 
     def _tolerate(self, work: Work, refusals: dict[str, Answer], asked: set[str]) -> None:
         """Unless the server refuses everything. A request that it has refused before is no sign of that."""
-        untried = {key for key in asked if not work.replies.get(f"{key} refused")}
+        untried = {key for key in asked if not work.replies.get(fault_key(key, "refused"))}
         if untried and untried <= refusals.keys():
             raise self._failure(f"gave no usable answer: {refusals[min(untried)].detail}")
         for key, answer in refusals.items():
-            work.replies.put(f"{key} refused", msgspec.json.encode(answer))
+            work.replies.put(fault_key(key, "refused"), msgspec.json.encode(answer))
             work.mishaps.append(f"the {self.model.role} model: {answer.detail}")
 
     def _unanswered(
@@ -167,13 +172,12 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
 
         def ask(key: str, question: Question) -> tuple[str, Answer]:
             try:
-                answer = _read(
-                    read_reply(client.complete(self._body(question))[-1].text, [], {}).content, question
-                )
+                reply = read_reply(client.complete(self._body(question))[-1].text, [], {})
             except NoReply as fault:
                 if not str(fault).startswith(_ABOUT_ONE_REQUEST):
                     raise self._failure(f"does not answer: {fault}") from None
                 return key, Answer(None, "refused", str(fault))
+            answer = _read(reply.content, question)
             if not (answer.fault and self.is_fatal):
                 replies.put(key, msgspec.json.encode(answer))
             return key, answer
@@ -192,12 +196,8 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
         shape = {"name": self.model.role, "strict": True, "schema": question.schema}
         inference = dict(self.model.inference_parameters)
         extra = inference.pop("extra_body", None) or {}
-        body = (
-            {"seed": question.seed % 2**31}
-            | inference
-            | extra
-            | {"model": self.model.model, "messages": messages}
-        )
+        sampling = {"seed": question.seed % 2**31} | inference | extra
+        body = sampling | {"model": self.model.model, "messages": messages}
         return json.dumps(body | {"response_format": {"type": "json_schema", "json_schema": shape}}).encode()
 
     def _failure(
@@ -216,9 +216,6 @@ def _read(content: str | None, question: Question) -> Answer:
         response = json.loads(canonical(json.loads(text)).encode())  # As a cache will give it back.
     except (ValueError, RecursionError):
         return Answer(None, "malformed", "the answer is not JSON")
-    error = next(Draft202012Validator(question.schema).iter_errors(response), None)
-    return (
-        Answer(None, "malformed", f"the answer breaks `{error.validator}` at {error.json_path}")
-        if error
-        else Answer(response)
-    )
+    if error := next(Draft202012Validator(question.schema).iter_errors(response), None):
+        return Answer(None, "malformed", f"the answer breaks `{error.validator}` at {error.json_path}")
+    return Answer(response)

@@ -122,9 +122,10 @@ def test_variants_change_only_the_users_words_and_the_manifest_says_who_read_the
     assert "Jane Austen" not in json.dumps(server.requests)
     assert bfcl.verify(starter.out).rows == len(rows)
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    with pytest.raises(bfcl.Error) as caught:
-        bfcl.evaluate(starter.out, model="paraphrase-7b", base_url=server.url, out=tmp_path / "scores")
-    assert caught.value.status == 4
+    for name in ("paraphrase-7b", "Org/paraphrase"):
+        with pytest.raises(bfcl.Error) as caught:
+            bfcl.evaluate(starter.out, model=name, base_url=server.url, out=tmp_path / "scores")
+        assert caught.value.status == 4
 
 
 def test_no_answered_request_is_sent_again(starter, tmp_path):
@@ -144,6 +145,43 @@ def test_no_answered_request_is_sent_again(starter, tmp_path):
     assert forecast.model_requests == len(server.requests) - sent
     assert len(server.requests) - sent == 4 * count(starter, "look_up")  # One to reword, three to judge.
     assert all("still on" in request["messages"][1]["content"] for request in server.requests[sent:])
+
+
+def test_the_caches_alone_repeat_a_build_that_had_malformed_answers_and_a_refusal(starter, tmp_path):
+    def erratic(request):
+        turns = str(question(request)[1].get("canonical_user_turns"))
+        return (
+            says("Sure!")
+            if "2 weeks" in turns
+            else Response(400)
+            if "3 weeks" in turns
+            else obliging(request)
+        )
+
+    with ChatServer(erratic) as server:
+        settings = with_roles(starter, server.url, "profile", "paraphrase")
+        starter.build(overrides=settings)
+        rows, reasons = starter.rows(), starter.json("stage_cache/paraphrase_rejections.json")["by_reason"]
+        assert reasons.keys() == {"model_contract", "model_error"}
+        forecast = bfcl.dry_run(starter.config, overrides=settings, store=tmp_path / "empty")
+        again = starter.build(overrides=settings, store=tmp_path / "another")
+    assert forecast.model_requests == again.model_requests == reasons["model_error"]
+    assert starter.rows() == rows
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("base_url", f"http://me:{KEY}@127.0.0.1:9/v1"),
+        ("api_key_env", KEY),
+        ("inference_parameters.timeout", 0),
+        ("inference_parameters.extra_body", "top_k"),
+    ],
+)
+def test_a_role_that_could_not_be_asked_is_refused_at_load_and_not_quoted(starter, key, value):
+    key = f"lineage.roles.surface_judge.model_config.{key}"
+    error = starter.refusal("prepare", with_roles(starter, None, "surface_judge") | {key: value})
+    assert (error.status, key in str(error), KEY in str(error)) == (2, True, False)
 
 
 def test_a_killed_build_resumes_with_the_answers_that_it_had(starter):
@@ -185,7 +223,7 @@ def test_the_cache_only_grows_and_damage_to_it_is_refused(starter):
         bfcl.verify(starter.out)
 
 
-def test_a_dead_endpoint_fails_the_build_and_keeps_the_answers_so_far(starter):
+def test_a_dead_endpoint_fails_the_build_and_keeps_the_answers_so_far(starter, tmp_path):
     old = starter.build().run_id
     with ChatServer(
         lambda request: obliging(request) if len(server.requests) < 4 else Response(404)
@@ -194,10 +232,8 @@ def test_a_dead_endpoint_fails_the_build_and_keeps_the_answers_so_far(starter):
         error = starter.refusal(overrides=settings)
         assert (error.status, "HTTP 404" in str(error), bfcl.verify(starter.out).id) == (5, True, old)
         server.script = obliging
-        assert (
-            starter.build(overrides=settings).model_requests
-            == count(starter, "look_up") + count(starter, "borrow") - 3
-        )
+        resumed = starter.build(overrides=settings, store=tmp_path / "empty")
+    assert resumed.model_requests == count(starter, "look_up") + count(starter, "borrow") - 3
 
 
 def test_a_lasting_refusal_costs_only_its_own_variants_but_refusing_all_fails_the_build(starter):
