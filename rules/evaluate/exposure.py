@@ -82,6 +82,8 @@ def _by_name(one: Identity, other: Identity) -> tuple[Finding, str]:
         return "match", "equal canonical ids"
     if _same(one.served_model, other.served_model) and not _conflict(one.provider, other.provider):
         return "match", "the same served model"
+    if _goes_by_canonical_id(one, other) and not _conflict(one.revision, other.revision):
+        return "match", "named by its canonical id"
     if not one.names & other.names:
         return (
             ("different", "different names")
@@ -91,6 +93,14 @@ def _by_name(one: Identity, other: Identity) -> tuple[Finding, str]:
     if _conflict(one.source, other.source) or not (one.revision and other.revision):
         return "unknown", "a shared name, and no revisions of one source"
     return "match" if _same(one.revision, other.revision) else "different", "the revisions of a shared name"
+
+
+def _goes_by_canonical_id(candidate: Identity, exposed: Identity) -> bool:
+    """A role's server may know it by a local alias, and the candidate's by its public name."""
+    is_aliased = not _same(exposed.served_model, exposed.canonical_id)
+    return is_aliased and any(
+        _same(name, exposed.canonical_id) for name in (candidate.served_model, candidate.model)
+    )
 
 
 def _extends(name: str, exposed: str) -> bool:
