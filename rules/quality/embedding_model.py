@@ -29,7 +29,7 @@ def snapshot_weights(config: Config, objects: Objects) -> Weights:
     name = block.model_identifier.strip()
     folder = config.resolve(name)
     if not (folder.is_dir() or name.startswith((".", "/"))):
-        folder = _from_hub(config, name, block.model_revision)
+        folder = _downloaded(name, block.model_revision) or _download(config, name, block.model_revision)
     if not _is_complete(folder):
         cause = f"names {name}, which has no {TOKENIZER} with an {GRAPHS[0]} or {GRAPHS[1]}"
         raise Error(config.problem(_KEY, cause, "Name an ONNX export, such as Xenova/all-MiniLM-L6-v2."))
@@ -47,15 +47,21 @@ def _is_complete(folder: Path) -> bool:
     return (folder / TOKENIZER).is_file() and any((folder / graph).is_file() for graph in GRAPHS)
 
 
-def _from_hub(config: Config, name: str, revision: str | None) -> Path:
-    """A copy that was downloaded before is used as it is, so only the first build needs the network."""
-    import huggingface_hub as hub  # Its parts load on first use, and the one that downloads is slow to.
+def _downloaded(name: str, revision: str | None) -> Path | None:
+    """An earlier copy, by the hub cache's documented layout: its client takes longer to load than a no-op."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    repository = Path(HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
+    ref = repository / "refs" / (revision or "main")
+    folder = repository / "snapshots" / (ref.read_text() if ref.is_file() else ref.name)
+    return folder if _is_complete(folder) else None
+
+
+def _download(config: Config, name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
 
     try:
-        cached = hub.try_to_load_from_cache(name, TOKENIZER, revision=revision)
-        if isinstance(cached, str) and _is_complete(Path(cached).parent):
-            return Path(cached).parent
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=_PATTERNS))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=_PATTERNS))
     except Exception as error:  # The hub's client raises those of whichever HTTP library it uses.
         cause = f"names {name}, which is no folder and could not be downloaded: {str(error).splitlines()[0]}"
         mend = "Check the name and the network, or name a folder that holds the model."

@@ -46,9 +46,8 @@ class LocalModel(Struct, frozen=True, tag=True):
 
 
 def _infer(folder: Path, texts: list[str]) -> Iterator[tuple[list[str], Any]]:
-    os.environ["ORT_DISABLE_TELEMETRY"] = (
-        "1"  # Read on import. Without it, ONNX Runtime reports to its maker.
-    )
+    # Read on import. Without it, ONNX Runtime reports to its maker.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import numpy as np
     import onnxruntime
     from tokenizers import Tokenizer, Truncation

@@ -31,5 +31,9 @@ def label_problems(kinds: dict[str, Kind], goals: Goals, *, deduplicates: bool) 
     for category, intents in intents_by_category(Counter(kinds.values())).items():
         if len(intents) * goals.intent_share < 1:
             cause = f"cannot hold in the category {category}, whose only intents are {', '.join(intents)}"
-            mend = f"Make it at least {math.ceil(100 / len(intents)) / 100:g}, or add an intent to it."
+            least = math.ceil(100 / len(intents)) / 100
+            change = (
+                f"Make it at least {least:g}" if least < 1 else "Cap intents with max_rows_per_intent instead"
+            )
+            mend = f"{change}, or give that category a template with another intent."
             yield Problem("task_generation.max_intent_share", cause, mend)
