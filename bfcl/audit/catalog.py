@@ -11,10 +11,11 @@ from zlib import crc32
 from bfcl.audit import fixtures, tables
 from bfcl.audit.releases import KINDS, Evaluation, Publication, Release, of_run, pack_name
 from bfcl.audit.stages import INSTANCES
-from store.digests import Ref, digest_of, encode
+from store.digests import digest_of, encode
+from store.lineage import links
 from store.objects import File, Objects
 from store.provenance import Entry, Section
-from store.runs import Run, Step
+from store.runs import Run
 
 VERSION = 3  # Raise it with any change to the entries, and each store indexes its runs again.
 VARIANTS = "+"  # Ends the name of the shard that holds the paraphrases of another.
@@ -25,7 +26,7 @@ def describe(objects: Objects, run: Run) -> Iterator[Section]:
         return
     release = of_run(run, objects)
     yield Section(digest_of(encode(run)), partial(_own, release, run))
-    yield Section(run.trace.digest, partial(_steps, objects, run.trace))
+    yield Section(run.trace.digest, partial(_steps, objects, run))
     ids = list(dict.fromkeys(tables.task_ids(release, release.table))) if release.has(release.table) else []
     listing = digest_of(encode(ids))
     yield Section(listing, lambda: [Entry("", "rows", members=ids)])
@@ -85,9 +86,9 @@ def _models(release: Release) -> Iterator[Entry]:
         yield from (Entry(name, "model", model.role, members) for name in (model.name, *model.aliases))
 
 
-def _steps(objects: Objects, trace: Ref[list[Step]]) -> Iterator[Entry]:
+def _steps(objects: Objects, run: Run) -> Iterator[Entry]:
     entries: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for step in objects.get(trace):
+    for step in links(run, objects):
         record = step.record
         entries[record.key, "action"].add(step.subject)
         for digest in (*record.outputs, *([record.evidence.digest] if record.evidence else ())):

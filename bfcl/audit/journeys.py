@@ -13,9 +13,9 @@ from bfcl.audit.origins import Action
 from bfcl.audit.releases import Publication
 from bfcl.audit.stages import STAGES, Drop, drop_of, rows_of_tasks
 from rules.canonical import Json
+from store.lineage import Link, links
 from store.objects import Damaged
 from store.provenance import Hit
-from store.runs import Step
 
 _READERS: dict[str, Callable[[Any], Any]] = {  # Of the columns that hold JSON text.
     "slots": json.loads,
@@ -56,7 +56,7 @@ def journey(archive: Archive, hits: list[Hit]) -> Journey:
     rows = rows_of_tasks(publication, [task_id], whereabouts(archive, hit))[task_id]
     drop = drop_of(publication, task_id, rows)
     subjects = hit.label, hit.label.removesuffix(VARIANTS), rows["expand"]["template_id"]
-    steps = [step for step in archive.store.objects.get(hit.run.trace) if step.subject in subjects]
+    steps = [step for step in links(hit.run, archive.store.objects) if step.subject in subjects]
     facts = {stage.name: _facts(rows[stage.name], stage.facts) for stage in STAGES if stage.name in rows}
     passages = []
     for stage in (*facts, "final_output"):
@@ -75,7 +75,7 @@ def _facts(row: Json, columns: tuple[str, ...]) -> Json:
     return {name: value for name, value in facts.items() if value not in (None, [])}
 
 
-def _evidence(publication: Publication, steps: list[Step], task_id: str) -> Any:
+def _evidence(publication: Publication, steps: list[Link], task_id: str) -> Any:
     kept = (publication.objects.get(step.record.evidence) for step in reversed(steps) if step.record.evidence)
     try:
         return next((each[task_id] for each in kept if task_id in each), None)

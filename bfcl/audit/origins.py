@@ -10,10 +10,10 @@ from bfcl.audit.releases import Model, Publication, Release, pack_name
 from rules.canonical import Json
 from rules.publish.names import PUBLISHED
 from store.errors import FAILURE, Error
-from store.lineage import behind
+from store.lineage import Link, behind, links
 from store.objects import File
 from store.provenance import Hit
-from store.runs import Run, Step
+from store.runs import Run
 
 # The config keys, or whole blocks, that each stage reads.
 _SETTINGS = {
@@ -44,7 +44,7 @@ class Action(Struct, frozen=True):
     key: str
 
     @classmethod
-    def of(cls, step: Step) -> Self:
+    def of(cls, step: Link) -> Self:
         return cls(step.stage, step.record.action.rule.partition(":")[2], step.subject, step.record.key)
 
 
@@ -129,17 +129,17 @@ def _origin(
     )
 
 
-def _steps(release: Release, run: Run, wanted: str | None, *, is_published: bool) -> list[Step]:
+def _steps(release: Release, run: Run, wanted: str | None, *, is_published: bool) -> list[Link]:
     """What no one action made, such as a manifest, speaks of the whole build."""
 
-    def is_wanted(step: Step) -> bool:
+    def is_wanted(step: Link) -> bool:
         record = step.record
         # The published table may be the raw one unchanged. The steps that dropped nothing still chose it.
         chooses = record.action.rule.endswith(":Screen") or step.stage == "dedup_balancing"
         made = wanted in record.outputs and wanted not in record.inputs
         return made or wanted == record.key or (is_published and chooses)
 
-    trace = release.objects.get(run.trace)
+    trace = links(run, release.objects)
     steps = behind(trace, is_wanted) or trace
     # The paraphraser is told the profile by value, so no digest leads there.
     if steps is not trace and any(step.subject == "paraphrase" for step in steps):
@@ -147,7 +147,7 @@ def _steps(release: Release, run: Run, wanted: str | None, *, is_published: bool
     return steps
 
 
-def _environment(steps: list[Step]) -> dict[str, str]:
+def _environment(steps: list[Link]) -> dict[str, str]:
     found: dict[str, str] = {}
     for record in (step.record for step in steps):
         found |= {"bfcl's rules": record.action.code, **record.action.libraries, **record.discovered}

@@ -22,7 +22,7 @@ def changed_columns(before: Release, after: Release) -> dict[str, list[str]]:
         for name in dict.fromkeys([*new.column_names, *old.column_names]):
             is_comparable = name in old.column_names and name in new.column_names
             if is_comparable and old[name].type == new[name].type:
-                rows = differing(old[name].combine_chunks(), new[name].combine_chunks()).to_pylist()
+                rows = differing(_whole(old[name]), _whole(new[name])).to_pylist()
             else:
                 rows = range(len(ids))
             for row in rows:
@@ -54,6 +54,10 @@ def _taken(table: Any, rows: list[int]) -> Any:
     return table.slice(rows[0], len(rows)) if is_a_run else table.take(rows)
 
 
+def _whole(column: Any) -> Any:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # Which always copies.
+
+
 def differing(old: Any, new: Any) -> Any:
     """The places at which two arrays differ, each once. Arrow has no such kernel for nested types."""
     kind = new.type
@@ -67,7 +71,8 @@ def differing(old: Any, new: Any) -> Any:
         found.append(differing(old.cast(pairs), new.cast(pairs)))
     elif pa.types.is_list(kind):
         alike = pc.equal(old.value_lengths(), new.value_lengths())
-        old, new = old.filter(alike), new.filter(alike)
+        if alike.true_count < len(alike):
+            old, new = old.filter(alike), new.filter(alike)
         holders = new.value_parent_indices().take(differing(old.flatten(), new.flatten()))
         found += [_where(pc.invert(alike)), _where(alike).take(holders)]
     elif pa.types.is_dictionary(kind):

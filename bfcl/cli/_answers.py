@@ -1,5 +1,6 @@
 """What the audit commands share when they print for people."""
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,11 @@ run = click.option(
     "--run", metavar="RUN", help="A run id or a directory. Default: the newest run that has it."
 )
 every = click.option("--all", "every", is_flag=True, help=f"List all, not only the first {_MOST_ROWS}.")
+
+
+def spare_numpy() -> None:
+    """pyarrow loads numpy if it can, which is a quarter of the time of a question. None of them needs it."""
+    sys.modules.setdefault("numpy", None)  # type: ignore[arg-type]
 
 
 def heading(text: str) -> None:

@@ -25,6 +25,7 @@ def command(subject: str, run: str | None, store: str | None, as_json: bool) -> 
 
     SUBJECT is a path, a BLAKE3 or SHA-256 hash, a run id or a task id, or the start of one.
     """
+    _answers.spare_numpy()
     answer = bfcl.why(subject, run=run, store=store)
     if as_json:
         out_json(answer)

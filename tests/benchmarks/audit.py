@@ -1,6 +1,6 @@
 """Audit questions on a store with many large runs of the parcels pack.
 
-python -m tests.benchmarks.audit [--tasks 120000] [--runs 50] [--replayed 2400] [--keep DIR]
+python -m tests.benchmarks.audit [--tasks 120000] [--runs 50] [--replayed 3600] [--keep DIR]
 
 Replay is slow and is not what is timed here, so `--replayed` tasks are built, and each run's tables and
 trace are then repeated under fresh ids until it has `--tasks`. Make the two equal to repeat nothing.
@@ -8,6 +8,7 @@ trace are then repeated under fresh ids until it has `--tasks`. Make the two equ
 
 import argparse
 import json
+import math
 import statistics
 import tempfile
 import time
@@ -82,7 +83,7 @@ def prepare(folder, options):
     built = list(build_three(project, options.replayed))
     with open_store(project.store) as store:
         for run_id in built if options.replayed < options.tasks else ():
-            enlarge(store, store.runs.get(run_id), options.tasks // options.replayed)
+            enlarge(store, store.runs.get(run_id), math.ceil(options.tasks / options.replayed))
         for number in range(options.runs - len(built)):
             add_older_twin(store, store.runs.get(built[number % len(built)]), number)
     began = time.perf_counter()
@@ -125,7 +126,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=120_000)
     parser.add_argument("--runs", type=int, default=50)
-    parser.add_argument("--replayed", type=int, default=2400)
+    parser.add_argument("--replayed", type=int, default=3600)
     parser.add_argument("--keep", type=Path, help="Build here, or measure what an earlier call built here.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
