@@ -19,7 +19,6 @@ from rules.translate.names import (
     INVALID,
     JOURNAL,
     TRANSLATION_MANIFEST,
-    is_released,
     is_table,
     table_name,
     translation_view,
@@ -52,7 +51,7 @@ class TranslationResult(Struct, frozen=True, kw_only=True):
     model_requests: int  # Sent by this call. Of a dry run: those that are due, not counting second attempts.
     translation_id: str | None = None
     low_quality_texts: int = 0  # Under a threshold, and accepted by the config.
-    untranslated_texts: int = 0  # Sentences that the model gave back unchanged at every attempt.
+    untranslated_texts: int = 0  # Sentences that came back unchanged, and were accepted likewise.
 
 
 def translate(
@@ -82,13 +81,12 @@ def translate(
 
 
 def _check_destination(config: TranslationConfig) -> None:
-    """Only a translation into the same language is replaced."""
-    ours, names = table_name(config.settings.target_language), set(files_below(config.output_dir))
-    foreign = {name for name in names if not name.startswith(".") and not is_released(name)} - {JOURNAL}
-    if names & {JOURNAL, TRANSLATION_MANIFEST}:  # Users may keep notes beside a translation.
-        foreign = set()
-    if other := sorted(foreign | set(filter(is_table, names)) - {ours}):
-        raise Error.at(config.output_dir, f"already holds {other[0]}", "Choose another expt_name.")
+    """Only a translation into the same language is replaced. Users may keep notes beside one."""
+    names = {name for name in files_below(config.output_dir) if not name.startswith(".")}
+    if names & {JOURNAL, TRANSLATION_MANIFEST}:
+        names = set(filter(is_table, names)) - {table_name(config.settings.target_language)}
+    if names:
+        raise Error.at(config.output_dir, f"already holds {min(names)}", "Choose another expt_name.")
 
 
 def _estimate(config: TranslationConfig, source: Source, store: Store) -> TranslationResult:

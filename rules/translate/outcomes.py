@@ -29,8 +29,8 @@ def translate_all(
     def attempt(text: str) -> None:
         try:
             if not errors:
-                outcomes[text] = translator.translate(text, texts.unspeakable[text])
-                if not (all(outcomes[text].passes) or settings.localization.validation.accept_low_quality):
+                outcomes[text] = translator.translate(text, texts.tokens[text])
+                if not (outcomes[text].is_good or settings.localization.validation.accept_low_quality):
                     problems[text] = _poor(texts, text, outcomes[text], settings)
         except Unsound as fault:
             mend = "Raise localization.validation.max_attempts or max_tokens, or use a stronger model."
@@ -56,7 +56,7 @@ def requests_due(texts: Texts, translator: Translator) -> int:
     for text in texts.units:
         try:
             with suppress(Unsound):
-                translator.translate(text, texts.unspeakable[text])
+                translator.translate(text, texts.tokens[text])
         except NotRecorded as missing:
             due += missing.requests
     return due
@@ -68,6 +68,9 @@ def changed_fraction(texts: Texts, outcomes: dict[str, Translated]) -> float:
 
 
 def _poor(texts: Texts, text: str, outcome: Translated, settings: Settings) -> Problem:
+    mend = "If it is good enough, set localization.validation.accept_low_quality."
+    if outcome.is_echo:
+        return Problem(texts.paths[text], f"{text!r:.200} came back untranslated", mend)
     scores = ", ".join(
         f"{metric.type} {score:.1f} against a threshold of {metric.threshold:g}"
         for metric, score in zip(settings.backtranslation_quality_metrics, outcome.scores, strict=True)
@@ -76,7 +79,6 @@ def _poor(texts: Texts, text: str, outcome: Translated, settings: Settings) -> P
     cause = (
         f"{text!r:.200} became {outcome.translation!r:.200}, then {outcome.backtranslation!r:.200}: {scores}"
     )
-    mend = "If it is good enough, set localization.validation.accept_low_quality, or change the threshold."
     return Problem(texts.paths[text], cause, mend)
 
 

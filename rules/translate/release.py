@@ -28,7 +28,7 @@ from rules.translate.names import (
 from rules.translate.outcomes import changed_fraction
 from rules.translate.settings import Metric, Settings
 from rules.translate.source import Source, Texts
-from rules.translate.translator import Translated, is_untranslated
+from rules.translate.translator import Translated
 from store.objects import File, Objects
 
 _UNITS = {"translation_id": "string", "field_path": "string", "text": "int32"}  # The text's number.
@@ -153,9 +153,7 @@ def _findings(settings: Settings, texts: Texts, outcomes: dict[str, Translated])
             "row_filtering": False,
             "distinct_texts": len(outcomes),
             "low_quality_texts": sum(not all(each.passes) for each in outcomes.values()),
-            "untranslated_texts": sum(
-                is_untranslated(text, each.translation) for text, each in outcomes.items()
-            ),
+            "untranslated_texts": sum(each.is_echo for each in outcomes.values()),
         },
         "localization_validation": {
             "contract": "bfcl-localization-validation/1.0",

@@ -3,9 +3,9 @@
 import json
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from rules.canonical import Json, content_hash
@@ -28,7 +28,7 @@ class Texts:
 
     units: Counter[str] = field(default_factory=Counter)  # How many fields each stands for.
     paths: dict[str, str] = field(default_factory=dict)  # The first of them.
-    unspeakable: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # Its rows' tokens.
+    tokens: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # Distinctive, of its rows.
     occurrences: int = 0
     fields_with_tokens: int = 0
 
@@ -48,15 +48,9 @@ class Source:
             raise Error.at(directory, "changed while it was being read", mend, status=FAILURE)
         self.language = _language(self.table, config)
         self._with_tools = config.settings.translate_tool_descriptions
-        self._all_tokens: set[str] = set()
-        # Masked by each row's own tokens, a system prompt would come back in wordings that hint at gold.
-        self._mask_shared = cache(partial(mask, tokens=self._all_tokens, language=self.language))
 
     def units(self) -> Iterator[tuple[Rows, list[Masked], list[set[str]]]]:
         """By batch: its fields, their masked texts, and each row's tokens."""
-        if not self._all_tokens:
-            for batch in batches(self.table, _TOKEN_COLUMNS):
-                self._all_tokens.update(*tokens_by_row(batch))
         for batch in batches(self.table):
             rows, tokens = Rows(batch, with_tools=self._with_tools), tokens_by_row(batch)
             yield rows, [self._masked(each, tokens[each.row]) for each in rows.fields], tokens
@@ -68,10 +62,18 @@ class Source:
             for each, (text, hidden) in zip(rows.fields, units, strict=True):
                 texts.units[text] += 1
                 texts.paths.setdefault(text, each.path)
-                texts.unspeakable[text] |= distinctive[each.row]
+                texts.tokens[text] |= distinctive[each.row]
                 texts.occurrences += len(hidden)
                 texts.fields_with_tokens += bool(hidden)
         return texts
+
+    @cached_property
+    def _mask_shared(self) -> Callable[[str], Masked]:
+        """Masked by each row's own tokens, a system prompt would come back in wordings that hint at gold."""
+        tokens: set[str] = set()
+        for batch in batches(self.table, _TOKEN_COLUMNS):
+            tokens.update(*tokens_by_row(batch))
+        return cache(partial(mask, tokens=tokens, language=self.language))
 
     def _masked(self, each: Field, tokens: set[str]) -> Masked:
         if PREFIX in each.text:

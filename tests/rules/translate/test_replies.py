@@ -1,11 +1,13 @@
 import json
 import unicodedata
+from types import SimpleNamespace
 
 import pytest
 
 import bfcl
 from tests.support.chat_server import ChatServer, completion
 from tests.support.players import saying
+from tests.support.tiny import tiny
 from tests.support.translators import PARAMS, PLACEHOLDER, Asked, Job, scrambled, translating
 
 FIRST = "__BFCL_PROTECTED_000000__"
@@ -112,7 +114,12 @@ def test_a_poor_text_blocks_the_release_until_the_config_accepts_it(job):
 
 def test_an_echo_is_asked_for_again_and_is_no_translation(job):
     with ChatServer(translating(lambda asked, _: asked.text)) as server:
-        assert "only 0.0% of the fields changed" in str(job.refusal(server))
+        assert "came back untranslated" in str(job.refusal(server))
+        accepting = {f"{VALIDATION}.accept_low_quality": True}
+        assert "only 0.0% of the fields changed" in str(job.refusal(server, accepting))
+    with ChatServer(translating(lambda asked, _: asked.text.replace("?", " ?"))) as server:
+        assert "came back untranslated" in str(job.refusal(server, other := {f"{PARAMS}.revision": "b" * 40}))
+        assert job.translate(server, other | accepting).untranslated_texts > 0
     assert max(Asked.of(each).attempt for each in server.requests) == 2
 
 
@@ -132,11 +139,11 @@ def test_replies_are_unwrapped_and_tidied(job):
 
 
 @pytest.mark.real
-def test_poor_replies_of_a_real_llama_cpp_server_are_refused_cleanly(job):
-    from types import SimpleNamespace
-
+def test_poor_replies_of_a_real_llama_cpp_server_are_refused_cleanly(tmp_path):
     from tests.support.llama import llama_server
 
+    (project := tiny(tmp_path)).build()
+    job = Job(project)
     overrides = {f"{PARAMS}.inference_parameters": {"max_tokens": 48, "max_parallel_requests": 1}}
     overrides[f"{VALIDATION}.max_attempts"] = 2
     with llama_server() as url:
