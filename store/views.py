@@ -92,9 +92,12 @@ class View:
         shutil.rmtree(self.root / _STAGING, ignore_errors=True)
         strays = [name for name in files_below(self.root) if name not in files and self._owns(name)]
         changes = Changes(self.differing(files), sorted(strays))
-        for name in changes.written:
-            if (seen := self._memory.files.get(name)) and seen.digest == files[name].content.digest:
-                changes.restored.append(name)
+        # Where nothing is left of what was shown, the directory is new rather than harmed.
+        if any((self.root / name).exists() for name in self._memory.files):
+            shown = {name: seen.digest for name, seen in self._memory.files.items()}
+            changes.restored = [
+                name for name in changes.written if shown.get(name) == files[name].content.digest
+            ]
         if changes:
             try:
                 self._replace({name: files[name] for name in changes.written}, strays)

@@ -48,6 +48,11 @@ def prepare(build: Build) -> None:
         )
         findings[representative.NAME] = _representatives(build, findings)
         findings |= scheduler.result(probes)
+    else:
+        # A tool with no way to confirm breaks the policy too, which needs no probe to tell.
+        defects = scheduler.result(definitions)
+        unconfirmable = [each for each in defects if each.problem.code == "missing_confirm_param"]
+        findings["confirmation_policy"] = unconfirmable or None
     if pack.code.endpoint:
         findings["endpoint_conformance"] = scheduler.run(STAGE, CheckAttestation(oracle(build)))
     findings["timeout_wiring"] = scheduler.result(hang)

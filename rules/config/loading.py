@@ -82,6 +82,10 @@ def load_config(path: str | os.PathLike[str], overrides: Mapping[str, object] | 
         between = [*faults(settings), *_placeholders(settings, node)]
         problems += [config.problem(*fault) for fault in between if fault[0] not in wrong]
     refuse(problems)
+    if config.manifest_path.is_dir():
+        refuse(
+            [config.problem("oracle_pack.manifest_path", "is a folder", "Name the manifest.yaml inside it.")]
+        )
     if config.experiment_dir.is_relative_to(config.manifest_path.parent):
         refuse([config.problem("output_dir", "puts the run inside the pack", "Choose a folder outside it.")])
     return config

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, ValidationError
 from jsonschema.exceptions import best_match
 from referencing.jsonschema import DRAFT202012
 
@@ -18,26 +18,9 @@ Defect = tuple[str, str, str]  # Reason, cause and mend.
 _META = Draft202012Validator(
     Draft202012Validator.META_SCHEMA, format_checker=Draft202012Validator.FORMAT_CHECKER
 )
-_KEYWORDS = {
-    *Draft202012Validator.VALIDATORS,
-    "description",
-    "default",
-    "title",
-    "examples",
-    "$defs",
-    "definitions",
-}
-_KEYWORDS |= {
-    "$schema",
-    "$comment",
-    "then",
-    "else",
-    "minContains",
-    "maxContains",
-    "deprecated",
-    "readOnly",
-    "writeOnly",
-}
+_ANNOTATIONS = {"description", "title", "examples", "format", "deprecated", "readOnly", "writeOnly"}
+_KEYWORDS = {*Draft202012Validator.VALIDATORS, *_ANNOTATIONS, "default", "then", "else"}
+_KEYWORDS |= {"$schema", "$comment", "$defs", "definitions", "minContains", "maxContains"}
 _BOUNDS = (("minimum", "maximum"), ("minLength", "maxLength"), ("minItems", "maxItems"))
 
 
@@ -85,7 +68,8 @@ _OBJECT = 'a schema such as {"type": "object", "properties": {}}'
 
 
 def _schema_defects(schema: Json) -> Iterator[Defect]:
-    if error := best_match(_META.iter_errors(schema)):
+    errors = (each for each in _META.iter_errors(schema) if not _is_about_annotation(each))
+    if error := best_match(errors):
         where = ".".join(["parameters", *map(str, error.absolute_path)])
         yield "invalid_schema", f"at {where}, {error.message:.200}", "Follow JSON Schema, draft 2020-12."
         return
@@ -95,6 +79,14 @@ def _schema_defects(schema: Json) -> Iterator[Defect]:
         return
     parameters = Parameters(schema)
     yield from dict.fromkeys(defect for node in nodes for defect in _node_defects(parameters, node))
+
+
+def _is_about_annotation(error: ValidationError) -> bool:
+    """An annotation decides nothing, so `"description": null` or a lone example is no defect."""
+    match list(error.schema_path):
+        case [*_, "properties", keyword, "type"]:
+            return keyword in _ANNOTATIONS
+    return False
 
 
 def _nodes(schema: Any) -> Iterator[Json]:

@@ -7,6 +7,7 @@ from functools import cache
 
 _GROUPED = re.compile(r"(?<!\d)\d{1,3}(?:[., \u00a0\u202f]\d{3})+(?!\d)")
 _SEPARATED = re.compile(r"\d+(?:[.,]\d+)+")
+_NO_FRACTION = re.compile(r"[.,]00?")  # `50.00` is 50, while three zeros may be thousands.
 # Scripts that put no space between words, or between a word and its particle.
 _UNSPACED = {"CJK", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR"}
 # Languages in which `3,4` is two numbers.
@@ -86,6 +87,7 @@ def _cuts_decimal(text: str, start: int, end: int, language: str) -> bool:
         separators = re.sub(r"\d", "", number[0])
         # With several separators it is a date, a version or a list, and its parts are numbers of their own.
         is_decimal = separators == "." or (separators == "," and has_comma)
-        if is_decimal and any(number.start() < cut < number.end() for cut in (start, end)):
+        cuts = (start,) if _NO_FRACTION.fullmatch(text, end, number.end()) else (start, end)
+        if is_decimal and any(number.start() < cut < number.end() for cut in cuts):
             return True
     return False

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ _LAYOUT = {
     "endpoint": ("endpoint_config.yaml", "endpoint_config_path"),
 }
 _ORACLES = ("backend", "endpoint")
+_NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # Controls, and bytes that are not UTF-8.
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -155,15 +157,15 @@ def _walk(root: Path) -> list[str]:
             if path.name in IGNORED:
                 continue
             mode = path.lstat().st_mode
-            if stat.S_ISDIR(mode):
+            if _NOT_TEXT.search(path.name):
+                problems.append(Problem(ascii(_shown(path)), "has a name that is not text", "Rename it."))
+            elif stat.S_ISDIR(mode):
                 folders.append(path)
             elif not stat.S_ISREG(mode):
                 mend = "A pack holds only plain files: copy it in, or move it out."
                 problems.append(Problem(_shown(path), "is a link or a special file", mend))
             elif path.suffix in (".pyc", ".pyo"):
                 problems.append(Problem(_shown(path), "is bytecode, which nobody can review", "Delete it."))
-            elif not path.name.isprintable():
-                problems.append(Problem(ascii(_shown(path)), "has a name that is not text", "Rename it."))
             else:
                 names.append(path.relative_to(root).as_posix())
         if len(names) > MAX_FILES:

@@ -28,6 +28,12 @@ class TestViews:
         assert starter.payloads() == before
         assert bfcl.cache_fsck().damaged_objects == []
 
+    def test_a_directory_that_is_made_anew_is_not_called_restored(self, starter):
+        starter.build()
+        shutil.rmtree(starter.out)
+        result = starter.build()
+        assert (result.status, result.restored, result.notes) == ("built", [], [])
+
     def test_the_users_own_files_are_left_alone(self, starter):
         (starter.out / "notes.md").write_text("mine")
         starter.edit(*WORDING)

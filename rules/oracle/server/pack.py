@@ -30,7 +30,7 @@ class Pack:
         self.fresh_fixtures = copier(self.fixtures, lambda: None)
         self.errors: dict[str, str] = {}
         untouched = random.getstate()
-        sys.path.insert(0, f"{self.sandbox}/pack/tree")
+        _put_on_path(f"{self.sandbox}/pack/tree")
         self.backend = self._import("backend", setup["backend"])
         self.assertions = _exported(self._import("assertions", setup["assertions"]))
         # Python reseeds `random` after a fork, but a pack may have seeded it on purpose.
@@ -53,7 +53,7 @@ class Pack:
     def _import(self, role: str, path: str | None) -> ModuleType | None:
         if path is None:
             return None
-        sys.path.insert(0, os.path.dirname(path))
+        _put_on_path(os.path.dirname(path))
         name = os.path.basename(path).partition(".")[0]
         if getattr(sys.modules.get(name), "__file__", None) == path:
             return sys.modules[name]
@@ -71,6 +71,15 @@ class Pack:
             self.watch.trespass = None
             return None
         return module
+
+
+def _put_on_path(folder: str) -> None:
+    """A `token.py` or `inspect.py` there would hide what the server imports lazily, so that comes first."""
+    files = os.listdir(folder) if os.path.isdir(folder) else []
+    if any(file.removesuffix(".py") in sys.stdlib_module_names for file in files):
+        for name in ("inspect", "traceback"):
+            importlib.import_module(name)
+    sys.path.insert(0, folder)
 
 
 def _exported(module: ModuleType | None) -> dict[str, Callable[..., object]]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,25 @@ class Watch:
 
         sys.addaudithook(hook)
         sys.meta_path.append(self)
+        self._watch_stat()
+
+    def _watch_stat(self) -> None:
+        """`exists` and its kin raise no audit event, yet a file that appears later may change a result."""
+        real = os.stat
+
+        def watched(path: Any, **options: Any) -> os.stat_result:
+            try:
+                status = real(path, **options)
+            except FileNotFoundError:
+                self._read(path)
+                raise
+            if stat.S_ISREG(status.st_mode):  # To look at a directory is not to read its listing.
+                self._read(path)
+            return status
+
+        os.stat = watched
+        for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            abilities.add(watched)
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> None:
         """Asked last, so the module is missing. The result may change once it is installed."""

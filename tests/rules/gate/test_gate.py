@@ -99,6 +99,13 @@ def test_a_defect_is_named_once_and_placed(starter, defect):
     assert error.problems[-1].mend
 
 
+def test_a_tool_that_cannot_be_confirmed_fails_two_checks_with_one_message(starter):
+    starter.edit(TOOLS, '"confirm": {', '"sure": {')
+    error = starter.refusal("prepare")
+    assert (6, "missing_confirm_param") in failures(starter)
+    assert [problem.code for problem in error.problems].count("missing_confirm_param") == 1
+
+
 def test_the_examples_are_gold(built_starter, built_parcels):
     for project in (built_starter, built_parcels):
         report = project.json("stage_cache/oracle_validation_report.json")

@@ -85,13 +85,11 @@ def test_a_hang_costs_its_task_and_is_never_cached(tmp_path):
 
 
 def test_a_child_killed_from_outside_gets_a_second_try(tmp_path):
-    once = tmp_path / "once"
-    body = (
-        f"if word == 'odd' and not os.path.exists(p := {str(once)!r}): os.mkdir(p); os.kill(os.getpid(), 9)"
-    )
+    # A shell leaves the mark, so that it is no input of the pack.
+    body = f"if word == 'odd' and not os.system('mkdir {tmp_path}/once'): os.kill(os.getpid(), 9)"
     result = tiny(tmp_path, body=body).build()
     assert (result.published_rows, result.notes) == (2, [])
-    assert once.exists()
+    assert (tmp_path / "once").exists()
 
 
 def test_an_import_that_hangs_or_exits_fails_the_gate(tmp_path):
@@ -125,6 +123,10 @@ def test_the_command_works_from_inside_a_pack_with_a_store_module(tmp_path):
         tmp_path, files={"../store.py": "raise SystemExit(9)", "../rules.py": "raise SystemExit(9)"}
     )
     assert project.run("build", "--jobs", 2).returncode == 0
+
+
+def test_a_script_named_like_a_standard_module_does_not_break_the_server(tmp_path):
+    assert tiny(tmp_path, files={"inspect.py": "raise SystemExit"}).build().published_rows == 2
 
 
 def test_a_standard_module_that_episodes_import_lazily_is_not_shared_state(tmp_path):
@@ -274,3 +276,12 @@ class TestDiscoveredInputs:
             project.build(overrides={"oracle_pack.backend_path": "code/desk.py"})
             assert results(project)["odd"] == [{"vat": vat}]
         assert "declared/backend" in project.json()["pack"]["files"]
+
+
+def test_an_outside_file_that_the_pack_only_looked_for_is_an_input(tmp_path):
+    flag = tmp_path / "holiday"
+    project = tiny(tmp_path, body=f"word = os.path.exists({str(flag)!r})", words=["calm"])
+    project.build()
+    flag.touch()
+    project.build()
+    assert results(project) == {"calm": [{"word": True}]}

@@ -32,6 +32,15 @@ def test_litter_is_left_out_of_the_fingerprint(starter):
     assert starter.build().status == "up_to_date"
 
 
+def test_a_file_name_may_hold_any_kind_of_space(starter):
+    (starter.pack / "Screenshot at 9.41\u202fAM.png").touch()
+    assert starter.build("prepare").status == "built"
+
+
+def test_naming_the_packs_folder_for_its_manifest_is_explained(starter):
+    assert "is a folder" in str(starter.refusal(overrides={"oracle_pack.manifest_path": "pack"}))
+
+
 def test_the_fingerprint_is_that_of_the_format(built_starter):
     hasher = hashlib.sha256(b"bfcl-pack-fingerprint-v2\0")
     for path in sorted(built_starter.pack.iterdir()):
@@ -97,6 +106,7 @@ def test_a_missing_description_is_left_out(starter):
     [
         (lambda pack: (pack / "link").symlink_to("backend.py"), "link: is a link"),
         (lambda pack: (pack / "tools.json").unlink(), "tools.json: the pack's tools file is missing"),
+        (lambda pack: (pack / "caf\udce9").mkdir(), "has a name that is not text"),
         (lambda pack: (pack / "endpoint_config.yaml").touch(), "both a backend and an endpoint"),
         (
             lambda pack: (pack / "fixtures.json").write_text('{"a": NaN}'),

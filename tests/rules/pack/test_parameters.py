@@ -74,3 +74,12 @@ def test_defaults_are_filled_at_any_depth_and_a_null_stays():
 def test_a_default_that_invites_itself_ends():
     schema = {"properties": {"child": {"$ref": "#", "default": {}}}}
     assert Parameters(schema).with_defaults({}) == {"child": {}}
+
+
+def test_an_annotation_of_any_type_passes_the_gate_but_a_property_of_its_name_is_checked():
+    def reasons(properties):
+        tools = {"t": {"function": {"name": "t", "parameters": {"properties": properties}}}}
+        return [each.problem.code for each in tool_definitions.check(tools, "confirm")]
+
+    assert reasons({"city": {"description": None, "examples": "Oslo"}}) == []
+    assert reasons({"description": "string"}) == ["invalid_schema"]
