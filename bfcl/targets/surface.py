@@ -93,6 +93,8 @@ def surface_quality(build: Build) -> None:
     files = {"surface_validated_tasks.parquet": table, "surface_quality_rejections.json": summing}
     build.emit(STAGE, {stage_file(name): file for name, file in files.items()})
     report = json.loads(build.objects.get(build.scheduler.result(summing).content))
+    if errors := sum(report["judge_error_counts"].values()):
+        build.notes.append(f"The judge gave no usable verdict on {errors:,} rows, which are kept unjudged.")
     build.sections.append(_manifest_section(report, block.drop_authority))
 
 

@@ -13,6 +13,7 @@ _NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
 _SPACED_GROUPS = re.compile(r"(?<![\d.,:/-])\d{1,3}(?:[ \u00a0\u202f]\d{3})+(?![.,:/-]?\d)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 _CODE = re.compile(r"[A-Z]{2,}[-_][A-Z0-9_-]*[A-Z0-9]")
+_GARBLED = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")
 
 
 def rewrite_violations(
@@ -25,11 +26,19 @@ def rewrite_violations(
         return [_shape("empty_user_turn")]
     if rewrite == [turn.strip() for turn in original]:
         return [_shape("unchanged_surface")]
-    found = [*guards.violations(task, rewrite), *_early_reveals(guards, task, original, rewrite)]
+    if is_garbled("".join(original), "".join(rewrite)):
+        return [_shape("garbled_user_turn")]
+    found = guards.violations(task, rewrite)
+    found += [each for each in dict.fromkeys(_mistimed(guards, task, original, rewrite)) if each not in found]
     found.sort(
         key=lambda violation: ("must_preserve", "must_omit", "must_not_mention").index(violation.guard)
     )
     return [*found, *_novel_literals("\n".join(original), "\n".join(rewrite))]
+
+
+def is_garbled(original: str, rewrite: str) -> bool:
+    """Whether a model has brought in a control or replacement character."""
+    return not set(_GARBLED.findall(rewrite)) <= set(original)
 
 
 def repeated() -> Violation:
@@ -52,17 +61,20 @@ def _shape(reason: str) -> Violation:
     return Violation("semantic_shape", phrase=reason)
 
 
-def _early_reveals(
-    guards: Guards, task: Task, original: list[str], rewrite: list[str]
-) -> Iterator[Violation]:
-    """The guards keep a hidden value out of the opening. This keeps it out until the original gives it."""
-    for slot in guards.omitted:
-        value = task.slots[slot]
-        due = next(
-            (n for n, turn in enumerate(original) if states(turn, value, guards.language)), len(original)
-        )
-        if any(states(turn, value, guards.language) for turn in rewrite[1:due]):
-            yield Violation("must_omit", slot)
+def _mistimed(guards: Guards, task: Task, original: list[str], rewrite: list[str]) -> Iterator[Violation]:
+    """Gold acts on a hidden or corrected value once the original gives it, so it must come in that turn."""
+
+    def first(turns: list[str], value: Any) -> int:
+        return next((n for n, turn in enumerate(turns) if states(turn, value, guards.language)), len(turns))
+
+    for slot, initial in sorted(task.slots_initial.items()):
+        is_hidden = slot in guards.omitted
+        for value in [initial] * is_hidden + task.corrections(slot):
+            due, given = first(original, value), first(rewrite, value)
+            if given < due and (is_hidden or due < len(original)):
+                yield Violation("must_omit", slot)
+            elif due < given < len(rewrite) and slot in guards.preserved:
+                yield Violation("must_preserve", slot)
 
 
 def _novel_literals(original: str, rewrite: str) -> Iterator[Violation]:

@@ -21,6 +21,8 @@ CACHE_VERSION = "1.1"
 
 _RETRIES = 4
 _ABOUT_ONE_REQUEST = ("HTTP 400", "HTTP 413", "HTTP 422")
+# What a server that ignores the response format may put around the object.
+_REASONING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)
 
 
@@ -211,7 +213,8 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
 def _read(content: str | None, question: Question) -> Answer:
     from jsonschema import Draft202012Validator
 
-    text = fenced[1] if (fenced := _FENCED.fullmatch(content or "")) else content or ""
+    text = _REASONING.sub("", content or "")
+    text = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
     try:
         response = json.loads(canonical(json.loads(text)).encode())  # As a cache will give it back.
     except (ValueError, RecursionError):

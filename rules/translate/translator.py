@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from rules.canonical import Json
 from rules.generate.mentions import states
+from rules.generate.rewrites import is_garbled
 from rules.models.dialects import Reply
 from rules.translate.masking import placeholder_fault, prose
 from rules.translate.metrics import scorer
@@ -41,7 +42,6 @@ Leave numbers, dates and codes as they are written.
 A word that begins and ends with two underscores is a placeholder for a value. Copy each placeholder \
 exactly, once, to wherever the grammar wants it.
 Reply with only a JSON object: {"translation": "..."}"""
-_GARBLED = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")
 _SENTENCE = 4  # Words. A text of fewer may well be the same in two languages.
 _GROWTH = 8  # Chinese grows about fourfold in German. Much more than that is a model running on.
 
@@ -140,7 +140,7 @@ def _fault(origin: str, translation: str, tokens: Collection[str]) -> str | None
         return 'is blank, or is not {"translation": "..."}'
     if len(translation) > _GROWTH * len(origin) + 200:
         return "is far longer than the text"
-    if set(_GARBLED.findall(translation)) - set(origin):
+    if is_garbled(origin, translation):
         return "holds a control or replacement character"
     if fault := placeholder_fault(origin, translation):
         return fault

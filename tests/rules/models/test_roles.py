@@ -11,7 +11,7 @@ import bfcl
 from rules.canonical import canonical, content_hash, value_hash
 from rules.generate.guards import Guards
 from rules.generate.rewrites import rewrite_violations
-from rules.generate.tasks import Task
+from rules.generate.tasks import Task, Update
 from tests.support.chat_server import ChatServer, Response
 from tests.support.processes import eventually
 
@@ -296,6 +296,7 @@ ORIGINAL = ["Send 1.50 euros and 12000 g to AC-7.", "Wait.", "The code is 4411."
         (["To AC-7: 12 000 g and 1.50 euros.", "Hold on.", "4411."], None),
         (ORIGINAL, "semantic_shape"),
         (ORIGINAL[:2], "semantic_shape"),
+        ([ORIGINAL[0], "Wait\ufffd\x00", ORIGINAL[2]], "semantic_shape"),
         (["Send 1.50 euros and 12000 g.", *ORIGINAL[1:]], "must_preserve"),
         ([*ORIGINAL[:2], "You know the code."], "must_preserve"),
         ([ORIGINAL[0], "Wait, 4411.", ORIGINAL[2]], "must_omit"),
@@ -311,6 +312,21 @@ def test_a_rewrite_that_drops_invents_or_leaks_a_value_is_rejected(turns, reason
     )
     task = Task("t", 1, 0, {"account": "AC-7", "grams": 12000, "code": 4411}, [], [])
     assert next((each.guard for each in rewrite_violations(guards, task, ORIGINAL, turns)), None) == reason
+
+
+@pytest.mark.parametrize(
+    ("turns", "reason"),
+    [
+        (["Express, please.", "Or rather Standard.", "Yes, Standard."], None),
+        (["Express, or rather Standard.", "Standard.", "Yes."], "must_omit"),
+        (["Express, please.", "Or rather not.", "Yes, Standard."], "must_preserve"),
+    ],
+)
+def test_a_correction_must_stay_in_its_turn(turns, reason):
+    original = ["Use Express.", "No, Standard.", "Yes."]
+    guards = Guards("en", ["service"], ["service"], [], [], [], [])
+    task = Task("t", 1, 0, {"service": "Express"}, [Update(1, {"service": "Standard"}, {})], [])
+    assert next((each.guard for each in rewrite_violations(guards, task, original, turns)), None) == reason
 
 
 @pytest.mark.parametrize("may_drop", [True, False])
@@ -352,7 +368,10 @@ def test_a_judges_error_stops_only_a_run_that_lets_it_drop_rows(starter):
         result = starter.build(overrides=with_roles(starter, server.url, "surface_judge"))
         errors = starter.json()["stage_counts"]["surface_quality_judge_errors"]
         assert errors == result.published_rows == result.model_requests
-        server.script = obliging
+        assert f"no usable verdict on {errors} rows" in result.notes[0]
+        server.script = lambda request: says(
+            f"<think>Fine.</think>\n```json\n{obliging(request)['content']}```"
+        )
         assert starter.build(overrides=strict).model_requests == errors
 
 
