@@ -15,6 +15,8 @@ from store.digests import ActionKey, Digest, refs_in
 from store.disk import files_below, locked
 from store.local import Store
 from store.objects import Damaged
+from store.provenance import drop_index
+from store.replies import Replies
 from store.runs import Run
 
 
@@ -67,16 +69,27 @@ def check(store: Store) -> Checked:
     return Checked(len(digests), len(keys), damaged, removed, incomplete)
 
 
-def collect(store: Store, *, max_bytes: int | None = None, max_age_s: float | None = None) -> Collected:
+def forget(store: Store, runs: list[Run]) -> None:
+    """Stop keeping these runs."""
+    for run in runs:
+        store.runs.location(run.id).unlink(missing_ok=True)
+    if runs:
+        drop_index(store)
+
+
+def collect(
+    store: Store, *, max_bytes: int | None = None, max_age_s: float | None = None, replies: bool = False
+) -> Collected:
     """Remove what no run needs, least recently used first: what is too old, then down to the size.
 
-    With neither limit, all of it goes. Whatever a live session has touched stays.
+    With neither limit, all of it goes. Whatever a live session has touched stays, and so do model replies
+    unless `replies` is set.
     """
     horizon = sweep_sessions(store)
     rooted = {path for run in store.runs.all() for path in _needs(store, run)}
     loose = sorted(
         (status.st_mtime, status.st_size, path)
-        for root in (store.actions.root, store.objects.root)
+        for root in [store.actions.root, store.objects.root, *[Replies(store).root] * replies]
         for name, status in _statuses(root)
         if (path := root / name) not in rooted
     )

@@ -20,6 +20,7 @@ from store.local import Store
 from store.objects import Damaged
 from store.runs import Run
 
+_FOLDER = "index"
 # Entries are ordered by section first, so that adding a run appends, however large the index is.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (stamp TEXT PRIMARY KEY, id TEXT);
@@ -127,7 +128,7 @@ class Index:
 @contextmanager
 def open_index(store: Store, describe: Describe, version: int) -> Iterator[Index]:
     """The index, up to date, and this process's alone until it is closed. `version` is that of `describe`."""
-    path = store.root / "index" / f"{version}.sqlite"
+    path = store.root / _FOLDER / f"{version}.sqlite"
     path.parent.mkdir(exist_ok=True)
     with locked(path.parent, wait=True):
         try:
@@ -142,6 +143,13 @@ def open_index(store: Store, describe: Describe, version: int) -> Iterator[Index
             path.unlink(missing_ok=True)
             mend = "It is removed. Check free space, then run the command again to have it rebuilt."
             raise Error.at(path, f"the index failed: {error}", mend, status=FAILURE) from None
+
+
+def drop_index(store: Store) -> None:
+    """With it goes all that it says of runs that were forgotten."""
+    with suppress(FileNotFoundError), locked(folder := store.root / _FOLDER, wait=True):
+        for path in folder.iterdir():
+            path.unlink()
 
 
 def _size(entry: Entry) -> int | None:

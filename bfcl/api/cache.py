@@ -34,15 +34,14 @@ def cache_gc(
     max_size: int | None = None,
     max_age: timedelta | None = None,
     forget: Sequence[str] = (),
+    replies: bool = False,
     store: StrPath | None = None,
 ) -> Collected:
     """Remove what no published run needs, down to a size in bytes or an age; with neither, all of it.
 
-    `forget` names runs that need no longer be kept. Model replies always are.
+    `forget` names runs that need no longer be kept. Model replies are kept unless `replies` is set.
     """
     with opened_store(store) as opened:
-        for run in [opened.runs.find(name) for name in forget]:
-            opened.runs.location(run.id).unlink(missing_ok=True)
-        return maintenance.collect(
-            opened, max_bytes=max_size, max_age_s=None if max_age is None else max_age.total_seconds()
-        )
+        maintenance.forget(opened, [opened.runs.find(name) for name in forget])
+        max_age_s = None if max_age is None else max_age.total_seconds()
+        return maintenance.collect(opened, max_bytes=max_size, max_age_s=max_age_s, replies=replies)

@@ -82,17 +82,16 @@ def fsck(store: str | None, as_json: bool) -> None:
 @click.option("--max-size", type=_size, metavar="SIZE", help="Shrink the store to this, such as 5GB.")
 @click.option("--max-age", type=_age, metavar="AGE", help="Remove what has been unused so long, such as 30d.")
 @click.option("--forget", multiple=True, metavar="RUN", help="Stop keeping this run. May be repeated.")
+@click.option("--replies", is_flag=True, help="Remove model replies and embeddings too, which cost money.")
 @_options.store
 @_options.as_json
-def gc(
-    max_size: int | None, max_age: timedelta | None, forget: tuple[str, ...], store: str | None, as_json: bool
-) -> None:
+def gc(max_size: int | None, as_json: bool, **options: Any) -> None:
     """Remove what no published run needs. Model replies are kept. Safe beside a running build."""
-    done = bfcl.cache_gc(max_size=max_size, max_age=max_age, forget=forget, store=store)
+    done = bfcl.cache_gc(max_size=max_size, **options)
     freed, remaining = size_text(done.removed.bytes), size_text(done.remaining_bytes)
     say(f"Removed {done.removed.files:,} files, {freed}. {remaining} remain.")
     if max_size is not None and done.remaining_bytes > max_size:
-        say("The rest is in use, paid for, or part of a run: see `bfcl log` and --forget.")
+        say("The rest is in use, paid for, or part of a run: see `bfcl log`, --forget and --replies.")
     if as_json:
         out_json(done)
 

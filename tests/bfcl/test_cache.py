@@ -8,6 +8,7 @@ import pytest
 
 import bfcl
 from store.local import open_store
+from store.replies import Replies
 
 
 def litter(data, age_s):
@@ -34,6 +35,16 @@ def test_a_forgotten_run_is_collected(starter):
     run_id = starter.build().run_id
     assert bfcl.cache_gc(forget=[run_id]).remaining_bytes < bfcl.cache_stats().bytes + 1000 < 50_000
     assert bfcl.log() == []
+
+
+def test_replies_are_collected_only_on_request():
+    with open_store() as store:
+        Replies(store).put("request", b"paid for")
+        os.utime(path := Replies(store).location("request"), (0, 0))
+    bfcl.cache_gc()
+    assert path.exists()
+    bfcl.cache_gc(replies=True)
+    assert not path.exists()
 
 
 def test_collection_by_age_and_by_size_takes_the_least_recently_used():
