@@ -151,4 +151,5 @@ if __name__ == "__main__":
     subprocess.run([sys.executable, "-m", "compileall", "-q", "bfcl", "rules", "store"], check=True)
     for case in options.cases:
         with tempfile.TemporaryDirectory() as scratch:
-            CASES[case](options.keep / case if options.keep else Path(scratch))
+            (folder := (options.keep or Path(scratch)) / case).mkdir(parents=True)
+            CASES[case](folder)
