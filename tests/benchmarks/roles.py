@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from rules.models.role_cache import RoleCache
-from rules.models.roles import Model, Question
+from rules.models.roles import Answer, Model, Question
 from tests.rules.models.test_roles import obliging
 from tests.support.chat_server import ChatServer
 from tests.support.project import Project
@@ -44,9 +44,8 @@ def cache_cost(folder, entries):
     began = time.perf_counter()
     with closing(RoleCache(path)) as cache:
         for number in range(entries):
-            cache.add(
-                f"sha256:{number:064}", model, Question({"n": number}, {}, 0), {"variants": ["word " * 40]}
-            )
+            answer = Answer({"variants": ["word " * 40]})
+            cache.add(f"sha256:{number:064}", model, Question({"n": number}, {}, 0), answer)
     written = time.perf_counter()
     RoleCache(path).close()
     append, read = (1e6 * seconds / entries for seconds in (written - began, time.perf_counter() - written))
