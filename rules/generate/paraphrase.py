@@ -15,7 +15,8 @@ from rules.generate.render import Surface
 from rules.generate.rewrites import leaked_results, repeated, rewrite_violations
 from rules.generate.tasks import Origin, Task, identify
 from rules.generate.wording import Wording
-from rules.models.roles import Answer, Answers, Question, Questions, closed_object
+from rules.models.roles import Answer, Answers, Question, Questions
+from rules.models.structured import closed_object
 from store.digests import Ref
 from store.rule import Rule, Work
 

@@ -9,7 +9,8 @@ from rules.canonical import Json, canonical, content_hash, value_hash
 from rules.config.consistency import entries
 from rules.documents.text import decode_text, parse_json
 from rules.documents.typed import Text
-from rules.models.roles import Model, Question, closed_object
+from rules.models.roles import Model, Question
+from rules.models.structured import closed_object
 from rules.tables import write_rows
 from store.digests import Ref
 from store.errors import Error, Problem, refuse
@@ -88,7 +89,7 @@ class ReadSamples(Rule[Samples], frozen=True):
         texts = {"type": "array", "items": {"type": "string"}}
         schema = closed_object(style_hints=texts | {"minItems": 1}, avoid=texts)
         questions: list[Question | None] = [
-            Question({"profile_version": VERSION, "samples": shown}, schema, self.random_seed)
+            Question({"profile_version": VERSION, "samples": shown}, schema, self.random_seed, {"avoid": []})
         ]
         return Samples(
             write_rows(work.objects, _COLUMNS, table),

@@ -9,7 +9,8 @@ from rules.generate.guards import Guards, Violation
 from rules.generate.mentions import states
 from rules.generate.tasks import Task
 
-_NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
+NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
+
 _SPACED_GROUPS = re.compile(r"(?<![\d.,:/-])\d{1,3}(?:[ \u00a0\u202f]\d{3})+(?![.,:/-]?\d)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 _CODE = re.compile(r"[A-Z]{2,}[-_][A-Z0-9_-]*[A-Z0-9]")
@@ -78,10 +79,10 @@ def _mistimed(guards: Guards, task: Task, original: list[str], rewrite: list[str
 
 
 def _novel_literals(original: str, rewrite: str) -> Iterator[Violation]:
-    known = {_amount(number) for text in (original, _closed_up(original)) for number in _NUMBER.findall(text)}
+    known = {_amount(number) for text in (original, _closed_up(original)) for number in NUMBER.findall(text)}
     # `12 500` may be one number or two: it is novel only if it is so both ways.
     readings = [
-        [each for each in _NUMBER.findall(text) if _amount(each) not in known]
+        [each for each in NUMBER.findall(text) if _amount(each) not in known]
         for text in (rewrite, _closed_up(rewrite))
     ]
     codes = [code for code in _CODE.findall(rewrite) if code not in original]

@@ -1,29 +1,29 @@
 """Putting questions to the model of a role. An answer is recorded, and is an input from then on."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
 
 from rules.canonical import Json, canonical, content_hash, value_hash
 from rules.config.blocks import RoleName, Settings
+from rules.models.structured import object_in, response_format
 from store.digests import Ref
 from store.errors import Error
 from store.replies import Replies
 from store.rule import Rule, Work
 
+if TYPE_CHECKING:
+    from rules.models.dialects import Reply
+
 CACHE_VERSION = "1.1"
 
 _RETRIES = 4
 _ABOUT_ONE_REQUEST = ("HTTP 400", "HTTP 413", "HTTP 422")
-# What a server that ignores the response format may put around the object.
-_REASONING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
-_FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)
 
 
 class Model(Struct, frozen=True):
@@ -64,10 +64,11 @@ class Model(Struct, frozen=True):
         return {key: getattr(self, key) for key in ("source", "model", "revision", "weights_digest")}
 
 
-class Question(Struct, frozen=True):
+class Question(Struct, frozen=True, omit_defaults=True):
     input: Json
     schema: Json  # Of the answer.
     seed: int
+    defaults: Json = {}  # For keys that may be left out, though a strict server must be told that none may.
 
     def key(self, model: Model, prompt: str) -> str:
         return value_hash(
@@ -104,16 +105,6 @@ def recorded(replies: Replies, keys: Iterable[str], *, is_fatal: bool) -> dict[s
 
 def fault_key(key: str, fault: str) -> str:
     return value_hash([key, fault])
-
-
-def closed_object(**properties: Json) -> Json:
-    """The form that every server's structured output accepts."""
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
 
 
 class Ask(Rule[list[Ref[Answers]]], frozen=True):
@@ -179,7 +170,7 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
                 if not str(fault).startswith(_ABOUT_ONE_REQUEST):
                     raise self._failure(f"does not answer: {fault}") from None
                 return key, Answer(None, "refused", str(fault))
-            answer = _read(reply.content, question)
+            answer = _read(reply, question)
             if not (answer.fault and self.is_fatal):
                 replies.put(key, msgspec.json.encode(answer))
             return key, answer
@@ -195,12 +186,14 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
             {"role": "system", "content": self.prompt},
             {"role": "user", "content": canonical(question.input)},
         ]
-        shape = {"name": self.model.role, "strict": True, "schema": question.schema}
         inference = dict(self.model.inference_parameters)
         extra = inference.pop("extra_body", None) or {}
-        sampling = {"seed": question.seed % 2**31} | inference | extra
-        body = sampling | {"model": self.model.model, "messages": messages}
-        return json.dumps(body | {"response_format": {"type": "json_schema", "json_schema": shape}}).encode()
+        usual = {
+            "seed": question.seed % 2**31,
+            "response_format": response_format(self.model.role, question.schema),
+        }
+        body = usual | inference | extra | {"model": self.model.model, "messages": messages}
+        return json.dumps({name: value for name, value in body.items() if value is not None}).encode()
 
     def _failure(
         self, cause: str, mend: str = "Check the server, and build again: the answers so far are kept."
@@ -210,15 +203,13 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
         return Error.at(f"lineage.roles.{self.model.role}.model_config", cause, mend, status=ENDPOINT)
 
 
-def _read(content: str | None, question: Question) -> Answer:
+def _read(reply: "Reply", question: Question) -> Answer:
     from jsonschema import Draft202012Validator
 
-    text = _REASONING.sub("", content or "")
-    text = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
-    try:
-        response = json.loads(canonical(json.loads(text)).encode())  # As a cache will give it back.
-    except (ValueError, RecursionError):
-        return Answer(None, "malformed", "the answer is not JSON")
+    if (response := object_in(reply.content)) is None:
+        cause = "is cut off: raise max_tokens" if reply.is_truncated else "is no JSON object"
+        return Answer(None, "malformed", f"the answer {cause}")
+    response = question.defaults | response
     if error := next(Draft202012Validator(question.schema).iter_errors(response), None):
         return Answer(None, "malformed", f"the answer breaks `{error.validator}` at {error.json_path}")
     return Answer(response)

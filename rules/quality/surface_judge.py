@@ -7,7 +7,8 @@ from rules.canonical import Json, content_hash, json_file, value_hash
 from rules.generate.reference_profile import Style
 from rules.generate.render import Surface
 from rules.generate.tasks import Task, Traits
-from rules.models.roles import Answer, Answers, Model, Question, Questions, closed_object
+from rules.models.roles import Answer, Answers, Model, Question, Questions
+from rules.models.structured import closed_object
 from rules.quality.surface_quality import Assessment, Result
 from store.digests import Ref
 from store.objects import File

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-from rules.translate.settings import Metric, primary
+from rules.translate.settings import Metric, is_unspaced
 from store.errors import Error
 
 Scorer = Callable[[str, str], list[float]]  # From a backtranslation and its source, a score for each metric.
-
-_UNSPACED = ("zh", "ja", "th", "lo", "km", "my", "yue")
 
 
 def scorer(metrics: list[Metric], language: str) -> Scorer:
@@ -24,7 +22,7 @@ def scorer(metrics: list[Metric], language: str) -> Scorer:
     }
 
     def score(back: str, source: str) -> list[float]:
-        if primary(language) in _UNSPACED:  # BLEU and TER count words, and would see just one.
+        if is_unspaced(language):  # BLEU and TER count words, and would see just one.
             back, source = " ".join(back), " ".join(source)
         return [round(known[each.type].sentence_score(back, [source]).score, 4) for each in metrics]
 

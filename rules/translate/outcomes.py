@@ -10,6 +10,7 @@ from rules.translate.asking import NotRecorded
 from rules.translate.masking import prose
 from rules.translate.scripts import has_script
 from rules.translate.settings import Settings, Validation
+from rules.translate.soundness import LOST_NUMBER
 from rules.translate.source import Texts
 from rules.translate.translator import Translated, Translator, Unsound
 from store.engine import Progress
@@ -34,6 +35,8 @@ def translate_all(
                     problems[text] = _poor(texts, text, outcomes[text], settings)
         except Unsound as fault:
             mend = "Raise localization.validation.max_attempts or max_tokens, or use a stronger model."
+            if LOST_NUMBER in str(fault):
+                mend += " If the number is right, set localization.validation.preserve_numbers to false."
             problems[text] = Problem(texts.paths[text], f"{text!r:.200}: {fault}", mend)
         except Error as error:
             errors.append(error)

@@ -15,7 +15,6 @@ from rules.publish.rows import COLUMNS
 from rules.tables import arrow_schema, write_table
 from rules.translate.config import TranslationConfig
 from rules.translate.fields import CHANGED_COLUMNS, FIELDS_CONTRACT, TOOL_DESCRIPTIONS, batches
-from rules.translate.masking import TOKENS_CONTRACT
 from rules.translate.names import (
     BACKWARD,
     CONTRACT,
@@ -28,6 +27,7 @@ from rules.translate.names import (
 from rules.translate.outcomes import changed_fraction
 from rules.translate.settings import Metric, Settings
 from rules.translate.source import Source, Texts
+from rules.translate.tokens import TOKENS_CONTRACT
 from rules.translate.translator import Translated
 from store.objects import File, Objects
 
@@ -163,6 +163,7 @@ def _findings(settings: Settings, texts: Texts, outcomes: dict[str, Translated])
             "changed_fraction": changed_fraction(texts, outcomes),
             "forbidden_patterns": localization.response_guards.patterns,
             "required_script": validation.required_script,
+            "preserve_numbers": validation.preserve_numbers,
             "executable_replay": "inherited_from_source",
         },
     }

@@ -86,6 +86,7 @@ class Fixes(Struct, frozen=True):
 class Validation(Struct, frozen=True):
     minimum_changed_fraction: Share = 0.01
     required_script: Script | None = None  # Loading infers it, unless it is stated as null.
+    preserve_numbers: bool = True
     max_attempts: Annotated[int, Meta(ge=1, le=20)] = 3
     accept_low_quality: bool = False
 
@@ -132,6 +133,11 @@ class Settings(Struct, frozen=True):
 
 def primary(language: str) -> str:
     return re.split("[-_]", language.lower())[0]
+
+
+def is_unspaced(language: str) -> bool:
+    """Whether it puts no space between words."""
+    return primary(language) in ("zh", "ja", "th", "lo", "km", "my", "yue")
 
 
 def as_tag(language: str) -> str:

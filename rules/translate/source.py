@@ -10,16 +10,17 @@ from pathlib import Path
 
 from rules.canonical import Json, content_hash
 from rules.publish.checkpoints import file_hash
-from rules.publish.names import MANIFEST, PUBLISHED
+from rules.publish.names import MANIFEST, PUBLISHED, stage_file
 from rules.publish.verification import verify_publication
 from rules.translate.config import TranslationConfig
 from rules.translate.fields import Field, Rows, batches
-from rules.translate.masking import PREFIX, Masked, is_distinctive, mask, tokens_by_row
+from rules.translate.masking import PREFIX, Masked, mask
 from rules.translate.settings import as_tag, primary
+from rules.translate.tokens import Tokens, is_distinctive
 from store.errors import FAILURE, Error
 from store.objects import Objects
 
-_TOKEN_COLUMNS = ["expected_tool_calls", "fixture_refs"]
+_INSTANCES = "task_instances"
 
 
 @dataclass
@@ -34,16 +35,22 @@ class Texts:
 
 
 class Source:
-    """It reads a private copy of the table, so a build of the source cannot change it in mid-run."""
+    """It reads private copies of the tables, so a build of the source cannot change them in mid-run."""
 
     def __init__(self, config: TranslationConfig, objects: Objects) -> None:
-        directory, self.table = config.source_dir, objects.draft()
+        directory = config.source_dir
         self.manifest_bytes = (directory / MANIFEST).read_bytes()
         self.manifest: Json = verify_publication(directory)
         self.manifest_hash = content_hash(self.manifest_bytes)
         self.table_hash: str = self.manifest["publication"]["published"]["content_hash"]
-        shutil.copyfile(directory / PUBLISHED, self.table)
-        if (file_hash(directory / MANIFEST), file_hash(self.table)) != (self.manifest_hash, self.table_hash):
+        self.table = shutil.copyfile(directory / PUBLISHED, objects.draft())
+        self._instances = shutil.copyfile(directory / stage_file(f"{_INSTANCES}.parquet"), objects.draft())
+        hashes = {
+            directory / MANIFEST: self.manifest_hash,
+            self.table: self.table_hash,
+            self._instances: self.manifest["artifacts"][_INSTANCES]["content_hash"],
+        }
+        if any(file_hash(path) != expected for path, expected in hashes.items()):
             mend = "Run the command again once nothing writes there."
             raise Error.at(directory, "changed while it was being read", mend, status=FAILURE)
         self.language = _language(self.table, config)
@@ -52,28 +59,39 @@ class Source:
     def units(self) -> Iterator[tuple[Rows, list[Masked], list[set[str]]]]:
         """By batch: its fields, their masked texts, and each row's tokens."""
         for batch in batches(self.table):
-            rows, tokens = Rows(batch, with_tools=self._with_tools), tokens_by_row(batch)
+            rows, tokens = Rows(batch, with_tools=self._with_tools), self._tokens.by_row(batch)
             yield rows, [self._masked(each, tokens[each.row]) for each in rows.fields], tokens
 
     def texts(self) -> Texts:
-        texts = Texts()
+        texts, shared = Texts(), set[str]()
         for rows, units, tokens in self.units():
             distinctive = [set(filter(is_distinctive, each)) for each in tokens]
             for each, (text, hidden) in zip(rows.fields, units, strict=True):
                 texts.units[text] += 1
                 texts.paths.setdefault(text, each.path)
-                texts.tokens[text] |= distinctive[each.row]
+                if each.is_spoken:
+                    texts.tokens[text] |= distinctive[each.row]
+                else:
+                    shared.add(text)
                 texts.occurrences += len(hidden)
                 texts.fields_with_tokens += bool(hidden)
+        # One set for all of them: a copy each would grow with the rows times the tools.
+        of_all = set(filter(is_distinctive, self._all_tokens))
+        texts.tokens |= dict.fromkeys(shared, of_all)
         return texts
+
+    @cached_property
+    def _tokens(self) -> Tokens:
+        return Tokens(self._instances)
+
+    @cached_property
+    def _all_tokens(self) -> set[str]:
+        return self._tokens.of_all(self.table)
 
     @cached_property
     def _mask_shared(self) -> Callable[[str], Masked]:
         """Masked by each row's own tokens, a system prompt would come back in wordings that hint at gold."""
-        tokens: set[str] = set()
-        for batch in batches(self.table, _TOKEN_COLUMNS):
-            tokens.update(*tokens_by_row(batch))
-        return cache(partial(mask, tokens=tokens, language=self.language))
+        return cache(partial(mask, tokens=self._all_tokens, language=self.language))
 
     def _masked(self, each: Field, tokens: set[str]) -> Masked:
         if PREFIX in each.text:

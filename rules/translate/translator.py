@@ -9,29 +9,17 @@ from typing import Literal
 from msgspec import Struct
 
 from rules.canonical import Json
-from rules.generate.mentions import states
-from rules.generate.rewrites import is_garbled
 from rules.models.dialects import Reply
-from rules.translate.masking import placeholder_fault, prose
+from rules.models.structured import closed_object, object_in, response_format
+from rules.translate.masking import prose
 from rules.translate.metrics import scorer
-from rules.translate.settings import Settings
+from rules.translate.settings import Settings, is_unspaced
+from rules.translate.soundness import fault_of, has_word, number_fault
 
 Direction = Literal["forward", "backward"]
 Ask = Callable[[str, Direction, list[Json]], Reply]  # From the text that it all began with, and the messages.
 
-RESPONSE_FORMAT = {
-    "type": "json_schema",
-    "json_schema": {
-        "name": "translation",
-        "strict": True,
-        "schema": {
-            "type": "object",
-            "properties": {"translation": {"type": "string"}},
-            "required": ["translation"],
-            "additionalProperties": False,
-        },
-    },
-}
+RESPONSE_FORMAT = response_format("translation", closed_object(translation={"type": "string"}))
 _PROMPT = """\
 You translate one text from a conversation between a user and an assistant that uses tools.
 You get a JSON object with `text`, and the BCP 47 tags `source_language` and `target_language` \
@@ -43,7 +31,6 @@ A word that begins and ends with two underscores is a placeholder for a value. C
 exactly, once, to wherever the grammar wants it.
 Reply with only a JSON object: {"translation": "..."}"""
 _SENTENCE = 4  # Words. A text of fewer may well be the same in two languages.
-_GROWTH = 8  # Chinese grows about fourfold in German. Much more than that is a model running on.
 
 
 class Translated(Struct, frozen=True):
@@ -75,7 +62,7 @@ class Translator:
 
     def translate(self, text: str, tokens: Collection[str]) -> Translated:
         """The first good attempt, or else the best. Raises `Unsound`."""
-        if not any(character.isalpha() for character in prose(text)):
+        if not has_word(text):
             scores = [0.0 if each.type == "ter" else 100.0 for each in self._metrics]
             return Translated(text, text, scores, self._passes(scores))
         tried: dict[str, Translated] = {}
@@ -85,7 +72,7 @@ class Translator:
                     back = next(self._attempts(text, "backward", translation, tokens))
                     scores = self._score(back, text)
                     tried[translation] = Translated(
-                        translation, back, scores, self._passes(scores), _is_echo(text, translation)
+                        translation, back, scores, self._passes(scores), self._is_echo(text, translation)
                     )
                 if tried[translation].is_good:
                     return tried[translation]
@@ -103,13 +90,15 @@ class Translator:
         messages = [_message("system", _PROMPT), _message("user", json.dumps(task, ensure_ascii=False))]
         for _ in range(self._localization.validation.max_attempts):
             reply = self._ask(origin, direction, messages)
-            translation = self._tidied(_translation_in(reply.content or ""))
-            fault = "is cut off" if reply.is_truncated else _fault(origin, translation, tokens)
-            fault = fault or (self._forbidden_in(translation) if direction == "forward" else None)
+            translation = self._tidied(_translation_in(reply))
+            fault = "is cut off" if reply.is_truncated else fault_of(origin, translation, tokens)
+            fault = fault or (self._unfit(text, translation) if direction == "forward" else None)
             if not fault:
                 yield translation
                 fault = (
-                    "is not translated" if _is_echo(text, translation) else "strays from the text's meaning"
+                    "is not translated"
+                    if self._is_echo(text, translation)
+                    else "strays from the text's meaning"
                 )
             # The complaint makes it another request, so that even a greedy model can answer otherwise.
             said = (reply.content or "")[: 1000 + 4 * len(text)].strip() or "{}"
@@ -122,44 +111,25 @@ class Translator:
         is_normalized = self._localization.deterministic_fixes.normalize_unicode
         return unicodedata.normalize("NFC", text) if is_normalized else text
 
-    def _forbidden_in(self, translation: str) -> str | None:
-        found = next(filter(None, (each.search(prose(translation)) for each in self._forbidden)), None)
-        return found and f"matches the forbidden pattern `{found.re.pattern}`"
+    def _unfit(self, text: str, translation: str) -> str | None:
+        """The faults that matter only in what is published."""
+        if found := next(filter(None, (each.search(prose(translation)) for each in self._forbidden)), None):
+            return f"matches the forbidden pattern `{found.re.pattern}`"
+        return number_fault(text, translation) if self._localization.validation.preserve_numbers else None
+
+    def _is_echo(self, text: str, translation: str) -> bool:
+        words, returned = (re.findall(r"[^\W_]+", prose(each).casefold()) for each in (text, translation))
+        # Where no space marks a word, two characters count as one.
+        size = len("".join(words)) // 2 if is_unspaced(self._languages[0]) else sum(map(str.isalpha, words))
+        return words == returned and size >= _SENTENCE
 
     def _passes(self, scores: list[float]) -> list[bool]:
         return [metric.passes(score) for metric, score in zip(self._metrics, scores, strict=True)]
 
 
-def _is_echo(text: str, translation: str) -> bool:
-    words, returned = (re.findall(r"[^\W_]+", prose(each).casefold()) for each in (text, translation))
-    return words == returned and sum(map(str.isalpha, words)) >= _SENTENCE
-
-
-def _fault(origin: str, translation: str, tokens: Collection[str]) -> str | None:
-    if not translation:
-        return 'is blank, or is not {"translation": "..."}'
-    if len(translation) > _GROWTH * len(origin) + 200:
-        return "is far longer than the text"
-    if is_garbled(origin, translation):
-        return "holds a control or replacement character"
-    if fault := placeholder_fault(origin, translation):
-        return fault
-    words = prose(translation)
-    if not any(character.isalpha() for character in words):
-        return "has no word"
-    if any(token in words and states(words, token) and token not in origin for token in tokens):
-        return "spells out a protected value"
-    return None
-
-
-def _translation_in(content: str) -> str:
-    """A server that ignores the response format may put reasoning or a code fence around the object."""
-    answer = content.rpartition("</think>")[2]
-    try:
-        translation = json.loads(answer[answer.index("{") : answer.rindex("}") + 1])["translation"]
-        return str(translation.encode(), "utf-8")  # Half a surrogate pair can be written to no file.
-    except (ValueError, LookupError, AttributeError, RecursionError):
-        return ""
+def _translation_in(reply: Reply) -> str:
+    translation = (object_in(reply.content) or {}).get("translation")
+    return translation if isinstance(translation, str) else ""
 
 
 def _message(role: str, content: str) -> Json:

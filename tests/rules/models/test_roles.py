@@ -12,7 +12,7 @@ from rules.canonical import canonical, content_hash, value_hash
 from rules.generate.guards import Guards
 from rules.generate.rewrites import rewrite_violations
 from rules.generate.tasks import Task, Update
-from tests.support.chat_server import ChatServer, Response
+from tests.support.chat_server import ChatServer, Response, completion
 from tests.support.processes import eventually
 
 PASS = {"passed": True, "reason_code": None}
@@ -412,3 +412,30 @@ def test_a_real_small_model_is_asked_once_and_its_poor_rewrites_are_rejected(sta
     assert "model_error" not in report["by_reason"]
     assert bfcl.verify(starter.out).rows == 6 + report["accepted_candidates"]
     assert starter.build(overrides=settings).status == "up_to_date"
+
+
+def test_a_server_without_structured_output_can_serve_every_role(starter):
+    def loose(request):
+        asked = json.loads(request["messages"][1]["content"])
+        role = "profile" if "samples" in asked else "surface_judge" if "rubric" in asked else "paraphrase"
+        answer = json.loads(
+            obliging(request | {"response_format": {"json_schema": {"name": role}}})["content"]
+        )
+        answer.pop("avoid", None)
+        return says(f"So {{far}}, so good.</think>Here:\n```json\n{json.dumps(answer)}\n```")
+
+    plain = {
+        f"lineage.roles.{role}.model_config.inference_parameters": {"extra_body": {"response_format": None}}
+        for role in ALL
+    }
+    with ChatServer(loose) as server:
+        result = starter.build(overrides=with_roles(starter, server.url, *ALL) | plain)
+    assert not any("response_format" in request for request in server.requests)
+    assert result.notes == [] and starter.json()["stage_counts"]["paraphrase_rejected"] == 0
+
+
+def test_an_answer_that_ran_out_of_tokens_says_so(starter):
+    with ChatServer(lambda _: completion(says('<think>Say {"style_hints": ["x"]}? No,'), "length")) as server:
+        assert "raise max_tokens" in str(
+            starter.refusal(overrides=with_roles(starter, server.url, "profile"))
+        )

@@ -5,6 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 import bfcl
+from rules.models.dialects import Reply
+from rules.translate.config import load_translation_config
+from rules.translate.translator import Translator
 from tests.support.chat_server import ChatServer, completion
 from tests.support.players import saying
 from tests.support.tiny import tiny
@@ -92,6 +95,39 @@ def test_a_translation_that_spells_out_a_gold_value_is_refused(job):
         translating(lambda asked, text: f"{text} {value}" if asked.is_forward else text)
     ) as server:
         assert "spells out a protected value" in str(job.refusal(server))
+
+
+def test_a_slot_that_is_only_part_of_a_gold_argument_is_protected_and_so_are_other_tools(tmp_path, server):
+    project = tiny(tmp_path, words=("calm sea", "odd"))
+    project.edit("task_templates.yaml", "tool: act}", 'tool: act, args: {word: "about {word}"}}')
+    project.edit("tools.json", '"properties": {', '"properties": {"dry_run": {"type": "boolean"}, ')
+    project.append("manifest.yaml", "system_prompt: Never set dry_run.")
+    project.build()
+    (job := Job(project)).translate(server)
+    said = {message["content"] for row in job.rows() for message in row["messages"][:2]}
+    assert said == {"Arire frg dry_run.", "Cyrnfr qb calm sea.", "Cyrnfr qb odd."}
+
+
+def test_a_changed_number_is_refused_unless_the_config_allows_it(job):
+    job.project.edit("task_templates.yaml", "on the shelf?", "on the shelf by 2027-03-01?")
+    job.project.build()
+    with ChatServer(translating(lambda _, text: text.replace("03-01", "01-03"))) as server:
+        error = job.refusal(server, {f"{VALIDATION}.accept_low_quality": True})
+        assert "loses the number 2027-03-01" in str(error) and "preserve_numbers" in str(error)
+        assert job.translate(server, {f"{VALIDATION}.preserve_numbers": False}).status == "translated"
+
+
+def test_an_echo_is_found_in_a_language_without_spaces(job):
+    settings = load_translation_config(job.config, {}).settings
+
+    def echo(_origin, _direction, messages):
+        return Reply({}, json.dumps({"translation": json.loads(messages[1]["content"])["text"]}), [])
+
+    translator = Translator(settings, "zh", echo)
+    assert [translator.translate(text, ()).is_echo for text in ("请问我的包裹在哪里", "好的")] == [
+        True,
+        False,
+    ]
 
 
 def test_a_poor_text_blocks_the_release_until_the_config_accepts_it(job):
