@@ -46,8 +46,11 @@ class Uploads(Transfers):
         ]
         # There may be a reply a task, so those behind a record that is there are not looked for again.
         unsent = [record for record in asking if self._overwrite or self._lacks(*_entry_of(record))]
-        self.each("upload replies", self._reply, self.requests(unsent), progress)
+        self.answers(self.requests(unsent), progress)
         self.each("upload records", self._record, records, progress)
+
+    def answers(self, request_hashes: Iterable[str], progress: Progress | None = None) -> None:
+        self.each("upload replies", self._reply, request_hashes, progress)
 
     def run(self, run: Run, progress: Progress | None = None) -> None:
         steps = self.store.objects.get(run.trace)

@@ -1,4 +1,4 @@
-"""`bfcl cache push` and `pull`, and the push that ends `bfcl build --push`."""
+"""`bfcl cache push` and `pull`, and the push that ends a build or a translation with `--push`."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -80,6 +80,15 @@ def push_build(engine: Engine, whole: ActionKey, trace: Ref[list[Step]], run_id:
             steps = engine.store.objects.get(trace)
             uploads.actions([*(step.record.key for step in steps), whole], engine.progress)
         return Shared(engine.remote.name, [run.id] if run else [], uploads.moved.files, uploads.moved.bytes)
+
+
+def push_translation(
+    store: Store, remote: Remote, run: Run, request_hashes: set[str], progress: Progress | None
+) -> Shared:
+    with _uploads(store, remote, overwrite=False) as uploads:
+        uploads.answers(request_hashes, progress)
+        uploads.run(run, progress)
+        return Shared(remote.name, [run.id], uploads.moved.files, uploads.moved.bytes)
 
 
 @contextmanager

@@ -3,15 +3,18 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from bfcl.api.sharing import push_translation
 from bfcl.api.workspace import Overrides, StrPath, opened_store, program_digest
 from rules.canonical import json_file
 from rules.models.journal import Journal
+from rules.publish.checkpoints import file_hash
 from rules.publish.names import MANIFEST
 from rules.translate.asking import Asker
 from rules.translate.config import TranslationConfig, load_translation_config
@@ -27,13 +30,16 @@ from rules.translate.outcomes import requests_due, translate_all
 from rules.translate.release import write_release
 from rules.translate.source import Source
 from rules.translate.translator import Translator
+from store.connection import Connection
 from store.digests import digest_of
 from store.disk import files_below
+from store.downloads import Downloads
 from store.engine import Progress
 from store.errors import Error
 from store.local import Store
 from store.objects import Damaged, File
-from store.replies import Replies
+from store.remote import Remote, Shared
+from store.replies import ActionReplies
 from store.runs import Run, Step
 from store.toolchain import library_version
 from store.views import sole_writer
@@ -41,7 +47,7 @@ from store.views import sole_writer
 DEFAULT_CONFIG = "translate.yaml"
 
 
-class TranslationResult(Struct, frozen=True, kw_only=True):
+class TranslationResult(Struct, kw_only=True):
     status: Literal["translated", "up_to_date", "dry_run"]
     output_dir: str
     language: str
@@ -52,6 +58,8 @@ class TranslationResult(Struct, frozen=True, kw_only=True):
     translation_id: str | None = None
     low_quality_texts: int = 0  # Under a threshold, and accepted by the config.
     untranslated_texts: int = 0  # Sentences that came back unchanged, and were accepted likewise.
+    warnings: list[str] = []
+    pushed: Shared | None = None
 
 
 def translate(
@@ -60,21 +68,31 @@ def translate(
     overrides: Overrides | None = None,
     dry_run: bool = False,
     store: StrPath | None = None,
+    remote: StrPath | None = None,
+    push: bool = False,
     progress: Progress | None = None,
 ) -> TranslationResult:
     """Write a localized copy of a published benchmark, asking the model only what it has not answered.
 
-    `overrides` maps dotted config keys to values. A `dry_run` sends and writes nothing. A refusal raises
-    `Error`, and leaves an earlier translation whole.
+    `overrides` maps dotted config keys to values. A `dry_run` asks no model and writes no release. Replies
+    are taken from `remote`, else `BFCL_REMOTE`, and go there only with `push`. A refusal raises `Error`, and
+    leaves an earlier translation whole.
     """
+    is_pushing = push and not dry_run
+    shared = Remote.required(remote, create=True) if is_pushing else Remote.chosen(remote)
     try:
         loaded = load_translation_config(config, overrides or {})
-        with opened_store(store) as opened:
+        with opened_store(store) as opened, ExitStack() as stack:
             _check_destination(loaded)
-            source = Source(loaded, opened.objects)
-            return (
-                _estimate(loaded, source, opened) if dry_run else _release(loaded, source, opened, progress)
+            downloads = shared and stack.enter_context(
+                closing(Downloads(opened, Connection(shared, "build")))
             )
+            replies = ActionReplies(opened, downloads.borrow_replies if downloads else None)
+            job = _Job(loaded, Source(loaded, opened.objects), opened, replies, progress)
+            result = job.estimate() if dry_run else job.release(shared if is_pushing else None)
+            if downloads and (warning := downloads.warning()):
+                result.warnings.append(warning)
+            return result
     except Error as error:
         coded = (replace(problem, code=problem.code or INVALID) for problem in error.problems)
         raise Error(*coded, status=error.status) from None
@@ -89,74 +107,90 @@ def _check_destination(config: TranslationConfig) -> None:
         raise Error.at(config.output_dir, f"already holds {min(names)}", "Choose another expt_name.")
 
 
-def _estimate(config: TranslationConfig, source: Source, store: Store) -> TranslationResult:
-    with _translator(config, source, store, is_dry=True) as (translator, _):
-        texts = source.texts()
-        return TranslationResult(
-            status="dry_run",
+@dataclass
+class _Job:
+    config: TranslationConfig
+    source: Source
+    store: Store
+    replies: ActionReplies
+    progress: Progress | None
+
+    def estimate(self) -> TranslationResult:
+        with self._translator(is_dry=True) as (translator, _):
+            texts = self.source.texts()
+            return TranslationResult(
+                status="dry_run",
+                output_dir=str(self.config.output_dir),
+                language=self.config.settings.target_language,
+                rows=self.source.manifest["publication"]["published"]["rows"],
+                units=texts.units.total(),
+                distinct_texts=len(texts.units),
+                model_requests=requests_due(texts, translator),
+            )
+
+    def release(self, push_to: Remote | None) -> TranslationResult:
+        config, source = self.config, self.source
+        with self._translator(is_dry=False) as (translator, asker):
+            # Only a pass over the texts tells which replies to push.
+            if not (files := None if push_to else self._made_before()):
+                outcomes = translate_all(texts := source.texts(), translator, config.settings, self.progress)
+                files = write_release(config, source, texts, outcomes, self.store.objects)
+            manifest = json.loads(self.store.objects.get(files[TRANSLATION_MANIFEST].content))
+            run = self._record(manifest["translation_id"], files)
+            changes = translation_view(self.store, config.output_dir).show(files, run.id)
+        result = TranslationResult(
+            status="translated" if changes else "up_to_date",
             output_dir=str(config.output_dir),
-            language=config.settings.target_language,
-            rows=source.manifest["publication"]["published"]["rows"],
-            units=texts.units.total(),
-            distinct_texts=len(texts.units),
-            model_requests=requests_due(texts, translator),
+            language=manifest["language"],
+            rows=manifest["benchmark"]["rows"],
+            units=manifest["field_policy"]["unit_count"],
+            model_requests=asker.client.requests,
+            translation_id=run.id,
+            **{key: count for key, count in manifest["quality"].items() if key.endswith("_texts")},
         )
+        if push_to:
+            result.pushed = push_translation(self.store, push_to, run, self.replies.used, self.progress)
+        return result
 
+    @contextmanager
+    def _translator(self, *, is_dry: bool) -> Iterator[tuple[Translator, Asker]]:
+        settings, directory = self.config.settings, self.config.output_dir
+        with ExitStack() as stack:
+            path, journal = directory / JOURNAL, None
+            if path.exists() or not is_dry:
+                stack.enter_context(sole_writer(directory))
+                path.parent.mkdir(exist_ok=True)
+                journal = stack.enter_context(closing(Journal(path, "request_hash", "translation_cache")))
+            asker = Asker(settings.model, self.replies, journal, is_dry=is_dry)
+            stack.callback(asker.client.close)
+            yield Translator(settings, self.source.language, asker.ask), asker
 
-def _release(
-    config: TranslationConfig, source: Source, store: Store, progress: Progress | None
-) -> TranslationResult:
-    objects, recipe = store.objects, _recipe(config, source)
-    with _translator(config, source, store, is_dry=False) as (translator, asker):
-        if not (files := _made_before(recipe, config, store)):
-            outcomes = translate_all(texts := source.texts(), translator, config.settings, progress)
-            files = write_release(config, source, texts, outcomes, objects)
-        manifest = json.loads(objects.get(files[TRANSLATION_MANIFEST].content))
-        known = store.runs.get(run_id := manifest["translation_id"])
+    def _recipe(self) -> bytes:
+        """All that the files depend on."""
+        tools = {name: library_version(name) for name in ("pyarrow", "sacrebleu")}
+        inputs = {
+            "source_run_manifest": self.source.manifest_hash,
+            "replies": file_hash(self.config.output_dir / JOURNAL),
+            "versions": tools | {"bfcl": program_digest()},
+        }
+        return json_file(self.config.payload | inputs)
+
+    def _record(self, run_id: str, files: dict[str, File]) -> Run:
+        objects, known = self.store.objects, self.store.runs.get(run_id)
         created_at = known.created_at if known else datetime.now(UTC).isoformat(timespec="microseconds")
-        inputs = objects.put_tree({MANIFEST: objects.put_file(source.manifest_bytes)})
-        made = objects.put_tree(files), objects.put(list[Step]()), objects.put(recipe), inputs
-        store.runs.put(Run(run_id, "translation", created_at, str(config.output_dir), *made))
-        changes = translation_view(store, config.output_dir).show(files, run_id)
-    return TranslationResult(
-        status="translated" if changes else "up_to_date",
-        output_dir=str(config.output_dir),
-        language=manifest["language"],
-        rows=manifest["benchmark"]["rows"],
-        units=manifest["field_policy"]["unit_count"],
-        model_requests=asker.client.requests,
-        translation_id=run_id,
-        **{key: count for key, count in manifest["quality"].items() if key.endswith("_texts")},
-    )
+        inputs = objects.put_tree({MANIFEST: objects.put_file(self.source.manifest_bytes)})
+        made = objects.put_tree(files), objects.put(list[Step]()), objects.put(self._recipe()), inputs
+        self.store.runs.put(run := Run(run_id, "translation", created_at, str(self.config.output_dir), *made))
+        return run
 
-
-@contextmanager
-def _translator(
-    config: TranslationConfig, source: Source, store: Store, *, is_dry: bool
-) -> Iterator[tuple[Translator, Asker]]:
-    with ExitStack() as stack:
-        path, journal = config.output_dir / JOURNAL, None
-        if path.exists() or not is_dry:
-            stack.enter_context(sole_writer(config.output_dir))
-            path.parent.mkdir(exist_ok=True)
-            journal = stack.enter_context(closing(Journal(path, "request_hash", "translation_cache")))
-        asker = Asker(config.settings.model, Replies(store), journal, is_dry=is_dry)
-        stack.callback(asker.client.close)
-        yield Translator(config.settings, source.language, asker.ask), asker
-
-
-def _recipe(config: TranslationConfig, source: Source) -> bytes:
-    """All that the files depend on, beside the recorded replies."""
-    tools = {name: library_version(name) for name in ("pyarrow", "sacrebleu")} | {"bfcl": program_digest()}
-    return json_file(config.payload | {"source_run_manifest": source.manifest_hash, "versions": tools})
-
-
-def _made_before(recipe: bytes, config: TranslationConfig, store: Store) -> dict[str, File] | None:
-    """The files of this directory's last run, if its recipe was the same."""
-    run = store.runs.get(translation_view(store, config.output_dir).run_id or "")
-    with suppress(Damaged):
-        # An empty journal is filled again from the store, which takes a pass over the texts.
-        if run and run.recipe.digest == digest_of(recipe) and (config.output_dir / JOURNAL).stat().st_size:
-            files = store.objects.get(run.files).files
-            return files if all(store.objects.has(file.content.digest) for file in files.values()) else None
-    return None
+    def _made_before(self) -> dict[str, File] | None:
+        """The files of this directory's last run, if its recipe was the same."""
+        objects = self.store.objects
+        run = self.store.runs.get(translation_view(self.store, self.config.output_dir).run_id or "")
+        with suppress(Damaged):
+            if run and run.recipe.digest == digest_of(self._recipe()):
+                files = objects.get(run.files).files
+                return (
+                    files if all(objects.is_intact(each.content.digest) for each in files.values()) else None
+                )
+        return None

@@ -1,10 +1,12 @@
 """`bfcl translate`."""
 
+from typing import Any
+
 import click
 
 import bfcl
 from bfcl.cli import _options
-from bfcl.cli._terminal import out_json, progress_bars, say
+from bfcl.cli._terminal import out_json, progress_bars, say, say_moved
 from rules.documents.typed import parse_assignment
 
 
@@ -15,15 +17,19 @@ from rules.documents.typed import parse_assignment
 )
 @click.option("--dry-run", is_flag=True, help="Say how many requests are due; send and write nothing.")
 @_options.store
+@_options.remote
+@click.option("--push", is_flag=True, help="Upload the replies and the translation to the remote.")
 @_options.as_json
-def command(words: tuple[str, ...], config: str, dry_run: bool, store: str | None, as_json: bool) -> None:
+def command(words: tuple[str, ...], config: str, as_json: bool, **options: Any) -> None:
     """Write a published benchmark in another language. KEY is a dotted key of the translation config."""
     overrides = dict(map(parse_assignment, words))
     with progress_bars() as progress:
-        result = bfcl.translate(config, overrides=overrides, dry_run=dry_run, store=store, progress=progress)
+        result = bfcl.translate(config, overrides=overrides, progress=progress, **options)
+    for warning in result.warnings:
+        say(warning, label="warning:", color="yellow")
     size = f"{result.rows:,} rows, {result.units:,} fields, {result.distinct_texts:,} distinct texts"
     requests = f"{result.model_requests:,} model requests"
-    if dry_run:
+    if result.status == "dry_run":
         say(f"{requests}, and more for any poor reply ({size})", label="Would send", color="green")
     else:
         label = "Translated" if result.status == "translated" else "Up to date:"
@@ -38,5 +44,7 @@ def command(words: tuple[str, ...], config: str, dry_run: bool, store: str | Non
                 label="note:",
                 color="yellow",
             )
+    if result.pushed:
+        say_moved("Pushed", result.pushed)
     if as_json:
         out_json(result)

@@ -53,8 +53,9 @@ class Asker:
             mend = "Check the server, then run the command again: the replies so far are kept."
             cause = f"gave no usable reply for {origin!r:.80}: {fault}"
             raise Error.at(self._base_url, cause, mend, status=ENDPOINT) from None
-        if not (stored or self._is_dry):
-            self._replies.put(key, canonical(completion).encode())
+        # Where the two differ the journal wins, so that a push shares what the release was made of.
+        if not self._is_dry and stored != (record := canonical(completion).encode()):
+            self._replies.put(key, record)
         if self._journal is not None and not (journaled or self._is_dry):
             self._journal.put(completion, [("request", {"request_hash": key, "messages": messages[1:]})])
         return reply

@@ -3,6 +3,8 @@ import shutil
 import threading
 
 import bfcl
+from store.digests import digest_of
+from store.local import open_store
 from tests.support.chat_server import ChatServer, Response
 from tests.support.processes import eventually
 from tests.support.translators import PARAMS, Asked, translating
@@ -25,6 +27,40 @@ def test_the_store_alone_or_the_journal_alone_gives_the_same_bytes(job, server, 
     assert job.translate(server).model_requests == 0 and job.payloads() == payloads
     (job.out / "benchmark.de.parquet").unlink()
     assert job.translate(server, store=tmp_path / "empty").model_requests == 0 and job.payloads() == payloads
+
+
+def test_a_journal_from_elsewhere_wins_over_an_up_to_date_translation(job, server, tmp_path):
+    journal = job.out / "stage_cache/translation_io_cache.jsonl"
+    with ChatServer(translating(lambda asked, text: text + "!" * asked.is_forward)) as other:
+        theirs = job.translate(other, store=tmp_path / "theirs"), journal.read_bytes()
+    shutil.rmtree(job.out)
+    assert job.translate(server).translation_id != theirs[0].translation_id
+    journal.write_bytes(theirs[1])
+    assert job.translate(server).translation_id == theirs[0].translation_id
+
+
+def test_a_damaged_object_in_the_store_is_made_again(job, server):
+    job.translate(server)
+    payloads = job.payloads()
+    with open_store(job.project.store) as store:
+        damaged = store.objects.location(digest_of(payloads["benchmark.de.parquet"]))
+    damaged.unlink()
+    damaged.write_bytes(b"rot")
+    (job.out / "benchmark.de.parquet").unlink()
+    assert job.translate(server).model_requests == 0 and job.payloads() == payloads
+
+
+def test_replies_that_were_pushed_spare_another_machine_every_request(job, server, tmp_path):
+    first, remote = job.translate(server), tmp_path / "remote"
+    pushing = job.project.run("translate", f"{PARAMS}.base_url={server.url}", "--remote", remote, "--push")
+    assert f"Pushed {first.translation_id}" in " ".join(pushing.stderr.split())
+    shutil.rmtree(job.out)
+    assert job.translate(server, store=tmp_path / "dry", remote=remote, dry_run=True).model_requests == 0
+    again = job.translate(server, store=tmp_path / "other", remote=remote)
+    assert (again.model_requests, again.translation_id, again.warnings) == (0, first.translation_id, [])
+    shutil.rmtree(job.out)
+    alone = job.translate(server, store=tmp_path / "alone", remote=tmp_path / "missing")
+    assert alone.model_requests == first.model_requests and "cannot be used" in alone.warnings[0]
 
 
 def test_a_run_that_was_killed_sends_no_answered_request_again(job, server, tmp_path):
