@@ -78,7 +78,8 @@ def private_tasks(source: Source, found: SourcePack, most: int, objects: Objects
                 surface = render(wording, task)
                 if isinstance(trace, Fault) or surface.violations or checker.failures(traits, task, trace):
                     continue
-                if (replayed := replay(oracle, traits, task, trace)[0]).reason is None:
+                replayed, _ = replay(oracle, [(traits, task, trace)])[task.task_id]
+                if replayed.reason is None:
                     fields = generated.task_fields(traits, task)
                     said = messages(prepared.voice.system_prompt, surface, trace, replayed)
                     tasks.append(task_of(fields | {"messages": said, "tools": tools}, script, fields))

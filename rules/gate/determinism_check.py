@@ -21,7 +21,7 @@ def check(probes: Probes) -> Iterator[Failure]:
                 yield failure("no_success_case_to_repeat", "validation_cases", cause, mend, tool=tool)
             continue
         task_id = f"d1:{seen.case.id}"
-        first, second = probes.oracle.twice(task_id, probes.episode(task_id, seen.chain))
+        first, second = probes.oracle.twice({task_id: probes.episode(task_id, seen.chain)})[task_id]
         if isinstance(first, Fault) or isinstance(second, Fault):
             yield raised(seen.case, next(each for each in (first, second) if isinstance(each, Fault)))
         elif first[-3:] != second[-3:]:

@@ -1,7 +1,7 @@
 """The `executable_replay` stage: each task's gold calls run twice, and its assertions must hold."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,7 @@ from rules.canonical import Json, canonical
 from rules.generate.expected_trace import Trace
 from rules.generate.schema_validation import NOT_DERIVED, Failures, reject_reason
 from rules.generate.tasks import Task, Traits, task_fields
-from rules.oracle.episodes import Episodes, episodes
+from rules.oracle.episodes import Attempt, Episodes, episodes
 from rules.oracle.interface import Assert, Call, Close, Fault, Operation, Reset, State, StateDigest, Verdict
 from rules.oracle.spec import OracleSpec
 from rules.tables import Part, Staged
@@ -30,6 +30,9 @@ class Replay(msgspec.Struct, frozen=True, array_like=True):
     detail: str | None = None
 
 
+Outcome = tuple[Replay, Json | None]  # With a drop's evidence: whatever may differ from run to run.
+
+
 def episode_of(traits: Traits, task: Task, trace: Trace) -> list[Operation]:
     fields, names = task_fields(traits, task), traits.success_assertions
     return [
@@ -41,14 +44,21 @@ def episode_of(traits: Traits, task: Task, trace: Trace) -> list[Operation]:
     ]
 
 
-def replay(oracle: Episodes, traits: Traits, task: Task, trace: Trace) -> tuple[Replay, Json | None]:
-    """The outcome and, for a drop, the evidence: whatever may differ from run to run."""
-    operations, calls = episode_of(traits, task, trace), len(trace.calls)
-    first, second = oracle.twice(task.task_id, operations)
+def replay(oracle: Episodes, tasks: Iterable[tuple[Traits, Task, Trace]]) -> dict[str, Outcome]:
+    """By task id."""
+    scripts = {task.task_id: episode_of(traits, task, trace) for traits, task, trace in tasks}
+    runs = oracle.twice(scripts)
+    return {task_id: _compare(oracle, task_id, scripts[task_id], *runs[task_id]) for task_id in scripts}
+
+
+def _compare(
+    oracle: Episodes, task_id: str, operations: list[Operation], first: Attempt, second: Attempt
+) -> Outcome:
+    calls = _calls_in(operations)
     if isinstance(first, Fault):
-        return _failed(oracle, task, operations, first)
+        return _failed(oracle, task_id, operations, first)
     if isinstance(second, Fault):
-        return _failed(oracle, task, operations, second)
+        return _failed(oracle, task_id, operations, second)
     parts = {
         "results": slice(1, 1 + calls),
         "state": slice(1 + calls, 2 + calls),
@@ -57,9 +67,8 @@ def replay(oracle: Episodes, traits: Traits, task: Task, trace: Trace) -> tuple[
     for name, part in parts.items():
         if first[part] != second[part]:
             pair = [_decoded(first[part]), _decoded(second[part])]
-            evidence = (
-                _state_difference(oracle, task, operations[: 1 + calls]) if name == "state" else {name: pair}
-            )
+            is_state, played = name == "state", operations[: 1 + calls]
+            evidence = _state_difference(oracle, task_id, played) if is_state else {name: pair}
             return Replay(reason="nondeterministic_replay", detail=f"{name} diverged"), evidence
     results, verdicts = _decoded(first[parts["results"]]), first[parts["assertions"]]
     if unmet := unmet_assertions([msgspec.json.decode(each, type=Verdict) for each in verdicts]):
@@ -78,19 +87,23 @@ def unmet_assertions(verdicts: list[Verdict]) -> list[Verdict]:
     return [verdict for verdict in verdicts if verdict.status not in excused]
 
 
-def _failed(oracle: Episodes, task: Task, operations: list[Operation], fault: Fault) -> tuple[Replay, Json]:
+def _calls_in(operations: list[Operation]) -> int:
+    return sum(isinstance(each, Call) for each in operations)
+
+
+def _failed(oracle: Episodes, task_id: str, operations: list[Operation], fault: Fault) -> Outcome:
     # A message may hold a time or an address. It enters the tables only if it comes again.
-    repeated = fault if fault.is_mishap else oracle.again(task.task_id, operations)
+    repeated = fault if fault.is_mishap else oracle.again(task_id, operations)
     is_steady = isinstance(repeated, Fault) and repeated.detail == fault.detail
     detail = fault.detail if is_steady else "the oracle failed, in a way that varies from run to run"
-    results = _decoded(fault.replies[1 : sum(isinstance(each, Call) for each in operations) + 1])
+    results = _decoded(fault.replies[1 : 1 + _calls_in(operations)])
     evidence = {"fault": fault.detail, "traceback": fault.traceback, "results": results}
     return Replay(reason="executable_replay_failed", detail=detail), evidence
 
 
-def _state_difference(oracle: Episodes, task: Task, calls: list[Operation]) -> Json:
+def _state_difference(oracle: Episodes, task_id: str, calls: list[Operation]) -> Json:
     """Only digests were compared, so ask again for the states themselves."""
-    first, second = (run(task.task_id, [*calls, State(), Close()]) for run in (oracle.once, oracle.again))
+    first, second = (run(task_id, [*calls, State(), Close()]) for run in (oracle.once, oracle.again))
     if isinstance(first, Fault) or isinstance(second, Fault):
         return {}
     found = islice(diverging(json.loads(first[-2]), json.loads(second[-2]), "state"), _MOST_PATHS)
@@ -119,26 +132,15 @@ class ReplayTasks(Rule[Ref[list[Replay]]], frozen=True):
     oracle: OracleSpec
 
     def run(self, work: Work) -> Ref[list[Replay]]:
-        replays = []
+        staged, outcomes = list(self.traces.read(work)), dict[str, Outcome]()
+        for (_, task, trace), failures in zip(staged, work.get(self.failures), strict=True):
+            if reason := reject_reason(failures):
+                detail = trace.drop_reason if reason == NOT_DERIVED else canonical(failures)
+                outcomes[task.task_id] = Replay(reason=reason, detail=detail), None
         with episodes(work, self.oracle) as oracle:
-            for (traits, task, trace), failures in zip(
-                self.traces.read(work), work.get(self.failures), strict=True
-            ):
-                if reason := reject_reason(failures):
-                    replays.append(
-                        Replay(
-                            [],
-                            [],
-                            reason,
-                            trace.drop_reason if reason == NOT_DERIVED else canonical(failures),
-                        )
-                    )
-                    continue
-                outcome, evidence = replay(oracle, traits, task, trace)
-                replays.append(outcome)
-                if evidence:
-                    work.evidence[task.task_id] = evidence
-        return work.put(replays)
+            outcomes |= replay(oracle, (each for each in staged if each[1].task_id not in outcomes))
+        work.evidence |= {task_id: evidence for task_id, (_, evidence) in outcomes.items() if evidence}
+        return work.put([outcomes[task.task_id][0] for _, task, _ in staged])
 
 
 class ReplayValidatedTasks(Part[Staged[Replay]], frozen=True):

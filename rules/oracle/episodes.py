@@ -1,6 +1,6 @@
 """Episodes as rules run them: counted, retried after a mishap, and repeated to prove them deterministic."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TypeVar
@@ -76,22 +76,25 @@ class Episodes:
         """Like `once`, under the other hash seed and after another import."""
         return self._play(self._servers.second, subject, lambda session: session.run(operations))
 
-    def twice(self, subject: str, operations: Sequence[Operation]) -> tuple[Attempt, Attempt]:
-        """Two independent runs of an episode that begins with a reset."""
-        first = self.once(subject, operations)
+    def twice(self, scripts: Mapping[str, Sequence[Operation]]) -> dict[str, tuple[Attempt, Attempt]]:
+        """Two independent runs of each episode. All first runs come first, which spares the CPU's caches."""
+        firsts = {subject: self.once(subject, operations) for subject, operations in scripts.items()}
+        return {name: (first, self._witness(name, scripts[name], first)) for name, first in firsts.items()}
+
+    def _witness(self, subject: str, operations: Sequence[Operation], first: Attempt) -> Attempt:
         if isinstance(first, Fault):
-            return first, first
+            return first
         if self._servers.trusts_warm:
             self._work.counts[EPISODES] += 1
             try:
                 if self._servers.warm.run(operations) == first:
-                    return first, first
+                    return first
             except Fault:
                 self._servers.trusts_warm = False
         second = self.again(subject, operations)
         if second == first:  # So `reset` forgets something, and only a fork is fresh.
             self._servers.trusts_warm = False
-        return first, second
+        return second
 
     def _play(self, server: Oracle, subject: str, script: Callable[[Session], T]) -> T | Fault:
         for is_retry in (False, True):

@@ -1,35 +1,33 @@
-"""Quick copies of JSON data."""
+"""Quick deep copies. Most of an episode is a backend copying its fixtures or its state."""
 
 import copy
-import marshal
+import io
+import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
+_general_copy = copy.deepcopy
 
-def copier(value: Any, otherwise: Callable[[], Any]) -> Callable[[], Any]:
-    """Makes copies of the value as it is now. marshal is ten times quicker, but only for built-in types."""
+
+class _NotPlain(Exception):
+    pass
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Called for all but the exact built-in containers and scalars, so no object's own code runs."""
+        raise _NotPlain
+
+
+def copier(value: Any) -> Callable[[], Any]:
+    """Makes what `copy.deepcopy` would, of a value that is left alone. Plain data takes a third as long."""
     try:
-        frozen = marshal.dumps(value)
-    except ValueError:
-        return otherwise
-    return lambda: marshal.loads(frozen)
+        _PlainPickler(frozen := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    except _NotPlain:
+        return lambda: _general_copy(value)
+    return lambda: pickle.loads(frozen.getvalue())
 
 
-def snapshot(value: Any) -> Any:
-    return copier(value, lambda: copy.deepcopy(value))()
-
-
-def unaudited(get_state: Callable[[], Any]) -> Any:
-    """`deepcopy` calls `id` for every value, and under an audit hook that doubles the cost of a state.
-
-    An object's default hash identifies it just as well, silently. Only a cycle through a hand-written
-    `__deepcopy__` can tell the two apart, and that one is copied again the usual way.
-    """
-    vars(copy)["id"] = object.__hash__
-    try:
-        with suppress(RecursionError):
-            return get_state()
-    finally:
-        del vars(copy)["id"]
-    return get_state()
+def deepcopy(x: Any, memo: dict[int, Any] | None = None) -> Any:
+    """Stands in for `copy.deepcopy`. A caller with a memo is part of a larger copy, and needs it filled."""
+    return copier(x)() if memo is None else _general_copy(x, memo)

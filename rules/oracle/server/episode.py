@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from .copies import copier, snapshot, unaudited
+from .copies import copier, deepcopy
 from .lines import NotJson, encoded, send
 from .pack import Pack
 
@@ -80,10 +80,10 @@ class Episode:
 
     def do_call(self, name: str, arguments: dict[str, Any], turn_index: int = 0) -> bytes:
         self._context, self._state = RunContext(*self._context[:-1], turn_index), _UNREAD
-        result = self._backend.call_tool(name, snapshot(arguments), ctx=self._context)
+        result = self._backend.call_tool(name, deepcopy(arguments), ctx=self._context)
         reply = encoded(result)
         self._trace.append(
-            {"tool": name, "arguments": arguments, "result": snapshot(result), "turn_index": turn_index}
+            {"tool": name, "arguments": arguments, "result": deepcopy(result), "turn_index": turn_index}
         )
         return reply
 
@@ -121,7 +121,7 @@ class Episode:
             random.setstate(pack.random_state)
 
     def _read_state(self) -> Any:
-        self._state, self._state_copy = unaudited(self._backend.get_state), None
+        self._state, self._state_copy = self._backend.get_state(), None
         return self._state
 
     def _lend_state(self, is_last: bool) -> Any:
@@ -130,7 +130,7 @@ class Episode:
         if is_last:
             self._state = _UNREAD
             return state
-        self._state_copy = self._state_copy or copier(state, lambda: self._backend.get_state())
+        self._state_copy = self._state_copy or copier(state)
         return self._state_copy()
 
 

@@ -27,7 +27,7 @@ class Pack:
         if setup["fixtures"]:
             with open(setup["fixtures"], "rb") as file:
                 self.fixtures = json.load(file)
-        self.fresh_fixtures = copier(self.fixtures, lambda: None)
+        self.fresh_fixtures = copier(self.fixtures)
         self.errors: dict[str, str] = {}
         untouched = random.getstate()
         _put_on_path(f"{self.sandbox}/pack/tree")

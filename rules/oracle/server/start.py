@@ -1,11 +1,13 @@
 """Starting the server."""
 
 import _thread
+import copy
 import gc
 import os
 import socket
 from typing import Any
 
+from .copies import deepcopy
 from .episode import serve_session
 from .forker import Forker
 from .lines import encoded, send
@@ -23,6 +25,7 @@ def main(setup: dict[str, Any]) -> None:
     control.set_inheritable(False)
     for name in ("PYTHONHASHSEED", "PYTHONPATH"):
         os.environ.pop(name, None)
+    vars(copy)["deepcopy"] = deepcopy
     watch = Watch(setup["sandbox"], control.fileno())
     if setup["watched"]:
         watch.install()

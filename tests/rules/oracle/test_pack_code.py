@@ -232,6 +232,18 @@ def test_a_cyclic_state_with_its_own_deepcopy_is_read(tmp_path):
     assert project.build().published_rows == 2
 
 
+def test_a_copy_keeps_sharing_and_exact_types(tmp_path):
+    body = """
+    import array, copy
+    row = []
+    plain = copy.deepcopy({"a": row, "b": row, "c": (bytearray(1), {1})})
+    odd = copy.deepcopy([array.array("i")])
+    word = [plain["a"] is plain["b"], plain["a"] is row, *(type(x).__name__ for x in (*plain["c"], *odd))]
+    """
+    (project := tiny(tmp_path, body=body, words=["calm"])).build()
+    assert results(project) == {"calm": [{"word": [True, False, "bytearray", "set", "array"]}]}
+
+
 class TestDiscoveredInputs:
     def test_a_lazily_imported_outside_module_is_an_input(self, tmp_path, monkeypatch):
         (tmp_path / "lib").mkdir()
