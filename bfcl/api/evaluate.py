@@ -71,6 +71,7 @@ def evaluate(
     translation: StrPath | None = None,
     overrides: Overrides | None = None,
     rescore: bool = False,
+    fresh: bool = False,
     dry_run: bool = False,
     store: StrPath | None = None,
     progress: Progress | None = None,
@@ -104,7 +105,7 @@ def evaluate(
             loaded = dataclasses.replace(
                 loaded, envelope=msgspec.structs.replace(loaded.envelope, dry_run=True)
             )
-        return _result(loaded, _run(loaded, store, rescore, progress))
+        return _result(loaded, _run(loaded, store, progress, rescore=rescore, fresh=fresh))
 
 
 def _candidates(
@@ -123,7 +124,9 @@ def _given(values: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _run(config: EvalConfig, root: StrPath | None, rescore: bool, progress: Progress | None) -> Outcome:
+def _run(
+    config: EvalConfig, root: StrPath | None, progress: Progress | None, *, rescore: bool, fresh: bool
+) -> Outcome:
     runtime = {
         "pipeline_version": f"bfcl-{bfcl.__version__}",
         "pipeline_source_hash": f"blake3:{program_digest()}",
@@ -136,7 +139,7 @@ def _run(config: EvalConfig, root: StrPath | None, rescore: bool, progress: Prog
                 open_store(stack.enter_context(TemporaryDirectory(dir=store.scratch)))
             )
         around = Surroundings(store, working, partial(_stored_pack, store), runtime, progress)
-        outcome = run_evaluation(config, around, rescore=rescore)
+        outcome = run_evaluation(config, around, rescore=rescore, fresh=fresh)
         if outcome.report and outcome.report.status == "complete":
             _record(config, outcome, working.objects, store)
         return outcome

@@ -16,10 +16,14 @@ if TYPE_CHECKING:
     from bfcl.api.evaluate import EvalResult
     from rules.evaluate.summary import Aggregate, Rate
 
-_HINTS = {
+_SERVER_HINTS = {
+    "call_rejected_by_server": "ended in a call that the server could not parse. Check its tool-call parser",
     "call_left_in_content": "left a call in `content`. Check the server's tool-call parser and chat template",
     "answer_only_in_reasoning": "answered only in the reasoning field. Check the server's reasoning parser",
     "truncated_reply": "were cut off. Raise --max-tokens, or the server's context length",
+}
+_HINTS = _SERVER_HINTS | {
+    "too_many_turns": "have more turns in gold than limits.max_turns, so no model can pass them. Raise it",
     "extra_call_in_trace_mode": "made a call that is not gold's. Executable mode answers the harmless ones",
 }
 
@@ -49,6 +53,7 @@ _HINTS = {
 @click.option("--pack", type=click.Path(), help="The benchmark's pack, if this store lacks it.")
 @click.option("--translation", type=click.Path(), help="Score this translation of the benchmark.")
 @click.option("--rescore", is_flag=True, help="Replace a finished evaluation, using its recorded replies.")
+@click.option("--fresh", is_flag=True, help="Ask pinned weights again, and replace the store's replies.")
 @click.option("--dry-run", is_flag=True, help="Verify the source and check contamination; send nothing.")
 @_options.store
 @_options.as_json
@@ -150,6 +155,9 @@ def _conclude(result: "EvalResult") -> None:
         for reason in sorted(_HINTS.keys() & candidate.failure_reasons.keys()):
             episodes = f"{candidate.failure_reasons[reason]:,} of {candidate.alias}'s episodes"
             say(f"{episodes} {_HINTS[reason]}.", label="note:", color="yellow")
+    if any(_SERVER_HINTS.keys() & each.failure_reasons.keys() for each in result.candidates):
+        advice = "After you change the server, use a new directory and, if the weights are pinned, --fresh."
+        say(advice, label="note:", color="yellow")
     what = f"{result.task_count:,} tasks{' (partial)' * result.partial}"
     what += f", {result.mode} mode, {result.protocol} protocol"
     work = f"{result.model_requests:,} model requests, {result.oracle_episodes:,} oracle episodes"

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from rules.canonical import Json, canonical
 from rules.documents.text import nests_too_deep
 from rules.evaluate.settings import Scoring
+from rules.models.dialects import WireTools
 from rules.pack.parameters import Parameters
 from rules.pack.tools import parameters_of
 
@@ -16,8 +17,8 @@ class Toolbox:
     """The tools that a task exposes."""
 
     def __init__(self, tools: list[Json]) -> None:
-        self.tools = tools
         self._parameters = {tool["function"]["name"]: Parameters(parameters_of(tool)) for tool in tools}
+        self.names = {*self._parameters, *WireTools(tools).real_names}  # Real, and as a server is told.
 
     def faults(self, name: str, arguments: Json, scoring: Scoring) -> list[Json]:
         """How a call breaks its tool's schema. Each fault is {reason, argument}."""
@@ -49,15 +50,21 @@ def toolbox_of(tools: str) -> Toolbox:
 def parse_arguments(text: str) -> Json | None:
     """None unless the text is strict JSON that holds an object."""
     try:
-        value = json.loads(text, parse_constant=_refuse)
+        value = json.loads(text, parse_constant=_refuse, parse_int=_whole)
         canonical(value).encode()  # Refuses `1e999` and half a surrogate pair.
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, OverflowError):
         return None
     return value if isinstance(value, dict) and not nests_too_deep(value) else None
 
 
 def _refuse(word: str) -> NoReturn:
     raise ValueError(word)
+
+
+def _whole(digits: str) -> int:
+    """A schema's checks may divide, which overflows for a number past the largest float."""
+    float(number := int(digits))
+    return number
 
 
 def _as_json_value(value: Any) -> Any:

@@ -7,12 +7,12 @@ from functools import lru_cache
 from msgspec import Struct
 
 from rules.canonical import Json, canonical, content_hash
+from rules.evaluate.caches import Caches
 from rules.evaluate.episodes import Stopped
 from rules.evaluate.settings import Limits, Model
 from rules.models.chat import ChatClient, NoReply
-from rules.models.dialects import Reply, WireTools, read_reply
+from rules.models.dialects import Reply, WireTools, read_reply, rejects_a_call
 from rules.models.journal import Journal
-from store.replies import Replies
 
 # Once this many requests in a row have found no server, the rest of the run is left for a rerun.
 _GIVE_UP_AFTER = 32
@@ -25,14 +25,15 @@ class Answer(Struct, frozen=True):
 
 
 class Endpoint:
-    def __init__(self, model: Model, limits: Limits, journal: Journal | None, shared: Replies | None) -> None:
+    def __init__(self, model: Model, limits: Limits, journal: Journal | None, caches: Caches) -> None:
         api, timeout_s = model.api, limits.candidate_timeout_s
         self.client = ChatClient(
             api.base_url, api.api_key_env, timeout_s=timeout_s, max_retries=limits.max_retries
         )
         self._model = model
         self._journal = journal
-        self._shared = shared if model.pin else None
+        self._shared = caches.shared if model.pin else None
+        self._is_fresh = caches.is_fresh
         self._unreachable: list[str] = []
 
     def identity(self, trial: int) -> Json:
@@ -71,8 +72,10 @@ class Endpoint:
             raise Stopped(
                 "malformed_response" if fault.is_malformed else "candidate_call_failed", str(fault)
             ) from None
-        if self._journal is not None:
-            self._journal.put(completion, [("request", request), *(("attempt", each) for each in attempts)])
+        leading = [("request", request), *(("attempt", each) for each in attempts)]
+        if self._journal is not None and not self._journal.put(completion, leading) and attempts:
+            # Another thread asked the same at once. A replay will see only its reply, so that one counts.
+            return self.ask(task_id, trial, messages, tools, usable)
         if self._shared and (attempts or not self._shared.location(key).exists()):
             self._shared.put(key, canonical(completion).encode())
         return Answer(reply, key, completion["latency_s"])
@@ -91,14 +94,14 @@ class Endpoint:
     def _recorded(self, key: str) -> Json | None:
         if self._journal and (completion := self._journal.get(key)):
             return completion
-        stored = self._shared and self._shared.get(key)
+        stored = self._shared.get(key) if self._shared and not self._is_fresh else None
         return json.loads(stored) if stored else None
 
     def _fetch(self, key: str, body: bytes) -> tuple[Json, list[Json]]:
         if len(misses := self._unreachable) >= _GIVE_UP_AFTER:
             raise NoReply(f"not sent, since the server stayed out of reach: {misses[0]}")
         try:
-            attempts = self.client.complete(body)
+            attempts = self.client.complete(body, rejects_a_call)
         except NoReply as fault:
             self._unreachable = [*self._unreachable, str(fault)] if fault.is_unreachable else []
             raise

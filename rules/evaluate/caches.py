@@ -19,10 +19,11 @@ class Caches:
     judge: Journal | None = None
     episodes: Journal | None = None
     shared: Replies | None = None  # Across directories, and so only for pinned weights.
+    is_fresh: bool = False  # Whether `shared` is only written.
 
 
 @contextmanager
-def open_caches(config: EvalConfig, store: Store) -> Iterator[Caches]:
+def open_caches(config: EvalConfig, store: Store, *, fresh: bool) -> Iterator[Caches]:
     settings, is_real = config.settings, not config.envelope.dry_run
     keeps_replies = is_real and settings.outputs.cache_candidate_responses
     keeps_episodes = is_real and settings.outputs.cache_tool_results and settings.eval.is_executable
@@ -38,4 +39,5 @@ def open_caches(config: EvalConfig, store: Store) -> Iterator[Caches]:
             journal(JUDGE_CACHE) if keeps_replies and settings.scoring.judge else None,
             journal(TOOL_CACHE, "trace_key", "eval_tool_trace_cache") if keeps_episodes else None,
             Replies(store) if keeps_replies else None,
+            fresh,
         )

@@ -1,7 +1,6 @@
 """The one driver: it holds a conversation under either protocol, in either mode, and records it."""
 
 import json
-import re
 from collections.abc import Callable
 from contextlib import nullcontext
 
@@ -9,21 +8,15 @@ from rules.canonical import Json, canonical
 from rules.evaluate.asking import Answer
 from rules.evaluate.episodes import Episode, MadeCall, Stopped, Turn
 from rules.evaluate.fair import Fair
+from rules.evaluate.flaws import flaw_of
 from rules.evaluate.live import Live, LivePack
 from rules.evaluate.referee import Ruling
 from rules.evaluate.settings import Scoring
 from rules.evaluate.strict import Strict
 from rules.evaluate.tasks import Task
-from rules.models.dialects import Reply
 from rules.oracle.interface import Call
 
 Ask = Callable[[list[Json]], Answer]  # From the history. Raises `Stopped`.
-
-# What chat templates wrap a call in. In `content`, it means that the server did not parse the call.
-_CALL_MARKUP = re.compile(
-    r"<tool_calls?>|<function[=_]|\[TOOL_CALLS\]|<\|python_tag\|>|<[|｜]tool.calls?.(section.)?begin[|｜]>",
-    re.I,
-)
 
 
 def drive(
@@ -36,9 +29,8 @@ def drive(
         try:
             driver.converse(None if scoring.is_fair else max_turns)
         except Stopped as stopped:
-            episode.stop = (
-                episode.stop or stopped.stop
-            )  # Once the candidate has failed, no fault unscores it.
+            # Once the candidate has failed, no fault unscores it.
+            episode.stop = episode.stop or stopped.stop
         if pack and live and task.fields:
             episode.categories = {name: pack.categories[name] for name in task.fields["success_assertions"]}
             if not (episode.is_unscored or live.fault):
@@ -79,6 +71,8 @@ class _Driver:
         ]
         try:
             self.episode.verdicts = live.judge(trace)
+            if any(verdict.status == "failed" for verdict in self.episode.verdicts):
+                return
             for verdict in self.episode.verdicts:
                 if verdict.status == "infrastructure_error":
                     raise Stopped("assertion_infrastructure_failed", f"{verdict.name}: {verdict.detail}")
@@ -97,7 +91,8 @@ class _Driver:
         turn.finish_reason, turn.latency_s = reply.finish_reason, answer.latency_s
         turn.prompt_tokens, turn.completion_tokens = reply.prompt_tokens, reply.completion_tokens
         self.episode.turns.append(turn)
-        _refuse_if_flawed(reply)
+        if flaw := flaw_of(reply, referee.toolbox.names):
+            raise Stopped(flaw.reason, flaw.detail)
         ruling = referee.rule_on_calls(turn) if turn.calls else referee.rule_on_text(turn)
         self.episode.stop = ruling.stop
         for call, operation in ruling.answers:
@@ -142,16 +137,3 @@ class _Driver:
             raise Stopped("extra_call_in_trace_mode", f"no result is recorded for this call of {call.name}")
         if call.gold is not None:
             call.execution, call.result = "replayed", self._task.calls[call.gold].result
-
-
-def _refuse_if_flawed(reply: Reply) -> None:
-    if reply.is_truncated:
-        raise Stopped("truncated_reply", f"the reply ended with finish_reason {reply.finish_reason}")
-    if reply.calls:
-        return
-    if _CALL_MARKUP.search(reply.content or ""):
-        raise Stopped("call_left_in_content", "the text holds a call that the server did not parse")
-    if not (reply.content or "").strip():
-        if reply.has_reasoning:
-            raise Stopped("answer_only_in_reasoning", "the reply has reasoning, and neither text nor a call")
-        raise Stopped("empty_reply", "the reply has neither text nor a call")

@@ -16,6 +16,7 @@ STOPS: dict[str, tuple[str, Attribution]] = {
     "empty_reply": ("candidate_mismatch", "candidate"),
     "answer_only_in_reasoning": ("candidate_mismatch", "candidate"),
     "call_left_in_content": ("candidate_mismatch", "candidate"),
+    "call_rejected_by_server": ("candidate_mismatch", "candidate"),
     "malformed_arguments": ("candidate_mismatch", "candidate"),
     "missing_call": ("candidate_mismatch", "candidate"),
     "unexpected_call": ("candidate_mismatch", "candidate"),

@@ -55,13 +55,13 @@ class Outcome(Struct, frozen=True):
     exit_status: int = 0
 
 
-def run_evaluation(config: EvalConfig, around: Surroundings, *, rescore: bool) -> Outcome:
+def run_evaluation(config: EvalConfig, around: Surroundings, *, rescore: bool, fresh: bool) -> Outcome:
     settings = config.settings
     with ExitStack() as stack:
         folder = stack.enter_context(Folder(config, around.working, rescore=rescore))
         with folder.recording(names.SOURCE_FAILURE):
             source = verify_source(config, around.store)
-            caches = stack.enter_context(folder.caches())
+            caches = stack.enter_context(folder.caches(fresh=fresh))
             pack = stack.enter_context(
                 SourcePack(source, config, around.working.objects, around.find_snapshot)
             )

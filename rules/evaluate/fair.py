@@ -1,7 +1,7 @@
 """The `fair` protocol: one user turn at a time, in any batching, with room for harmless extra calls."""
 
 from rules.canonical import Json
-from rules.evaluate.episodes import MadeCall, Stopped, Turn
+from rules.evaluate.episodes import MadeCall, Stop, Stopped, Turn
 from rules.evaluate.referee import Referee, Ruling
 from rules.evaluate.settings import Scoring
 from rules.evaluate.tasks import Task
@@ -31,6 +31,12 @@ class Fair(Referee):
             self._begin(following)
         return Ruling([], stop, self.task.turns[last].user_replies, is_last=not following)
 
+    def missing(self) -> Stop:
+        if not self._early.issuperset(self._pending):
+            return super().missing()
+        names = ", ".join(self.task.calls[index].name for index in self._pending)
+        return Stop("call_out_of_order", f"called {names} only before the calls that must precede it")
+
     def rule_on_calls(self, turn: Turn) -> Ruling:
         ruling = Ruling()
         try:
@@ -46,6 +52,7 @@ class Fair(Referee):
         self._pending = [index for number in exchange for index in turns[number].calls]
         last_call = max((number for number in exchange if turns[number].calls), default=-1)
         self._asides = [number for number in exchange if number < last_call and not turns[number].calls]
+        self._early: set[int] = set()  # Gold calls that were made before their time.
         self._extras_left = self.scoring.extra_calls
         # Generation lets gold confirm a call only after the user's approval.
         self._is_approved = any(self.confirms(self.task.calls[index].arguments) for index in self._pending)
@@ -60,6 +67,7 @@ class Fair(Referee):
             self._pending.remove(index)
             return Call(call.name, self.gold_arguments(index), self.task.calls[index].turn_index)
         call.gold = equal[0] if equal else None
+        self._early.update(equal[:1])
         self._allow_extra(call, arguments)
         call.role = "extra"
         turn_index = self.task.calls[self._pending[0]].turn_index if self._pending else self._exchange[-1]

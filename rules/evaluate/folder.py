@@ -1,4 +1,4 @@
-"""An evaluation's directory. A finished result in it stands until another is whole and may replace it."""
+"""An evaluation's directory. A finished result in it stands until a rescoring has run to its end."""
 
 import uuid
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ class Folder(ExitStack):
         return self
 
     @contextmanager
-    def caches(self) -> Iterator[Caches]:
+    def caches(self, *, fresh: bool) -> Iterator[Caches]:
         """Each line proves itself. The manifest also proves that none was taken out or forged."""
         if self._view.is_sealed and not is_unaltered(self._manifest):
             path, mend = self._root / names.EVAL_MANIFEST, "Restore it, or delete it and add --rescore."
@@ -56,7 +56,7 @@ class Folder(ExitStack):
                     "Restore it, or use a new directory.",
                 )
                 raise Error.at(path, cause, mend, status=SOURCE, code=code)
-        with open_caches(self._config, self._store) as caches:
+        with open_caches(self._config, self._store, fresh=fresh) as caches:
             yield caches
 
     def stamp(self) -> Stamp:

@@ -72,9 +72,10 @@ class Referee(ABC):
         gold = {each: self.gold_arguments(each) for each in among if self.task.calls[each].name == call.name}
         # Most right calls are gold's to the letter, and generation has already held gold to the schema.
         text = canonical(arguments)
-        if same := [index for index, each in gold.items() if canonical(each) == text]:
+        same = [index for index, each in gold.items() if canonical(each) == text]
+        if same and len(same) == len(gold):
             return arguments, same
-        call.faults = self.toolbox.faults(call.name, arguments, self.scoring)
+        call.faults = [] if same else self.toolbox.faults(call.name, arguments, self.scoring)
         if call.faults or not gold:
             return arguments, []
         comparable = partial(self.toolbox.comparable, call.name, scoring=self.scoring)

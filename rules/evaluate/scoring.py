@@ -104,6 +104,8 @@ def _oracle_gates(episode: Episode, scoring: Scoring) -> Gates:
     calls = [call for call in episode.calls if not (call.role == "extra" and call.faults)]
     verdicts = [each.passed for each in episode.verdicts if each.status in ("passed", "failed")]
     assertions = _all(verdicts)
+    if assertions and any(each.status == "infrastructure_error" for each in episode.verdicts):
+        assertions = None
     if assertions and episode.stop and scoring.task_success != "assertions_only":
         assertions = None  # They hold only because the candidate never got far enough to break them.
     return {

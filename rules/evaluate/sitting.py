@@ -44,8 +44,8 @@ class Sitting(ExitStack):
         self._episodes = caches.episodes
         self._pack = pack
         self._lock = threading.Lock()
-        self._endpoint = Endpoint(candidate, limits, caches.candidates, caches.shared)
-        self._judge = scoring.judge and Endpoint(scoring.judge, limits, caches.judge, caches.shared)
+        self._endpoint = Endpoint(candidate, limits, caches.candidates, caches)
+        self._judge = scoring.judge and Endpoint(scoring.judge, limits, caches.judge, caches)
         self._clients = [each.client for each in (self._endpoint, self._judge) if each]
         for client in self._clients:
             self.callback(client.close)

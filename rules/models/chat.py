@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -66,12 +67,15 @@ class ChatClient:
         self._clients: list[httpx.Client] = []
         self._closed = threading.Event()
 
-    def complete(self, body: bytes) -> list[Attempt]:
-        """Every attempt, the last of them a 200. All share one time limit. Raises `NoReply` or `Error`."""
+    def complete(self, body: bytes, is_answer: Callable[[str], bool] | None = None) -> list[Attempt]:
+        """Every attempt, all within one time limit. Raises `NoReply` or `Error`.
+
+        The last is a 200, or an error whose text `is_answer`.
+        """
         deadline, attempts = time.monotonic() + self._timeout_s, list[Attempt]()
         while not self._closed.is_set():
             attempts.append(last := self._attempt(body, deadline))
-            if last.status == 200:
+            if last.status == 200 or (is_answer and is_answer(last.text)):
                 return attempts
             if last.status in (401, 403):
                 cause, code = f"refused the request: {last.text}", "eval_candidate_authentication_failed"
@@ -108,6 +112,8 @@ class ChatClient:
             text = text.replace(key, "<key>")
         if status not in (200, None):
             text = f"HTTP {status}: {' '.join(text.split())[:_QUOTED]}"
+        if status == 404:
+            text += f" (Check the model's name and the base URL: this went to {self._url.path})"
         return Attempt(status, round(time.monotonic() - began, 4), text, wait)
 
     def _key(self) -> str | None:

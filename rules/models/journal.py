@@ -47,18 +47,19 @@ class Journal:
             return None
         return self.payload(json.loads(os.pread(self._file.fileno(), *place)))
 
-    def put(self, completion: Json, leading: Sequence[tuple[str, Json]] = ()) -> None:
-        """Once this returns, the entry survives the death of this process."""
+    def put(self, completion: Json, leading: Sequence[tuple[str, Json]] = ()) -> bool:
+        """Whether the entry is new. Once this returns, it survives the death of this process."""
         lines = [f"{self.spell(*record)}\n".encode() for record in (*leading, (COMPLETION, completion))]
         data = b"".join(lines)
         with self._lock:
             if completion[self._key_field] in self._places:
-                return
+                return False
             if self._file.write(data) != len(data):
                 self._file.truncate(self._size)
                 raise Error.from_os(OSError(0, "the disk is full", str(self._path)))
             self._size += len(data)
             self._places[completion[self._key_field]] = len(lines[-1]), self._size - len(lines[-1])
+        return True
 
     def close(self) -> None:
         with self._lock, self._file:

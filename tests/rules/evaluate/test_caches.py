@@ -2,11 +2,18 @@
 
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 import bfcl
 from rules.canonical import canonical, value_hash
+from rules.evaluate.asking import Endpoint
+from rules.evaluate.caches import Caches
+from rules.evaluate.settings import Api, Limits, Model
+from rules.models.journal import Journal
 from store.local import open_store
 from tests.support.players import saying
 
@@ -112,3 +119,21 @@ def test_a_finished_evaluation_is_a_run_in_the_store(own_exam):
             name: store.objects.get(file.content) for name, file in store.objects.get(run.files).files.items()
         }
     assert (run.kind, files) == ("evaluation", contents(own_exam))
+
+
+def test_fresh_replaces_what_a_misconfigured_server_said_for_pinned_weights(own_exam):
+    exam, options = own_exam, PINNED | {"mode": "trace", "limit": 2}
+    exam.server.script = lambda request: saying("<tool_call>")
+    exam.run(**options)
+    assert (exam.play().run(fresh=True, **options).model_requests > 0, exam.failures()) == (True, {})
+    assert (exam.run(**options).model_requests, exam.failures()) == (0, {})
+
+
+def test_equal_questions_asked_at_once_get_the_one_reply_that_is_recorded(server, tmp_path):
+    both = threading.Barrier(2)
+    server.script = lambda request: saying(str(both.wait(30)))
+    with closing(Journal(tmp_path / "cache.jsonl", "request_hash", "cache")) as journal:
+        judge = Endpoint(Model(model="j", api=Api(server.url)), Limits(), journal, Caches())
+        with closing(judge.client), ThreadPoolExecutor(2) as pool:
+            first, second = pool.map(lambda _: judge.ask("task", 0, []), range(2))
+    assert first == second

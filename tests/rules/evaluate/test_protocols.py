@@ -203,7 +203,7 @@ def test_calls_may_come_in_any_order_that_call_order_allows(exam):
 
 def test_a_dependent_call_cannot_share_a_reply_with_its_producer(exam):
     exam.play(only("redirect_nearest", lambda turns: [calling(*calls_of(turns[:2])), *turns[2:]])).run()
-    assert exam.failures() == {"redirect_nearest": "missing_call"}
+    assert exam.failures() == {"redirect_nearest": "call_out_of_order"}
 
 
 def test_a_repeated_mutation_fails(exam):

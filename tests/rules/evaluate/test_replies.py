@@ -111,3 +111,66 @@ def test_a_reply_that_the_server_did_not_parse_fails_with_its_own_code(exam, rep
     assert set(exam.outcomes().values()) == {reason}
     assert all(f"turn.{reason}" in each["failure_codes"] for each in exam.results())
     assert (outcome.returncode, hint in outcome.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ('{"name": "a_b", "parameters": {}}', "call_left_in_content"),
+        (
+            '```json\n[{"type": "function", "name": "a.b", "arguments": {"n": 1}}]\n```',
+            "call_left_in_content",
+        ),
+        ("[a_b(n=1)]", "call_left_in_content"),
+        ("<|channel|>commentary to=functions.a_b<|message|>{}", "call_left_in_content"),
+        ("<think>I should decline.</think>\n", "answer_only_in_reasoning"),
+        ("<think>No <tool_call> fits.</think> I cannot.", None),
+        ('{"name": "Ada", "parameters": 3}', None),
+        ("a_b() is all that I have, and it cannot do that.", None),
+    ],
+)
+def test_an_unparsed_call_or_a_thought_is_no_refusal(server, text, reason):
+    stop = transcript(server, row(saying("I cannot."), tools=("a.b",)), saying(text)).episode.stop
+    assert (stop and stop.reason) == reason
+
+
+def test_a_call_in_the_older_function_call_field_is_a_call(server):
+    gold = row(calling(call("ping", {})), saying("Done."))
+    older = saying(None) | {"function_call": {"name": "ping", "arguments": "null"}}
+    assert transcript(server, gold, older, saying("Hi")).score.success
+
+
+def test_a_made_up_name_goes_back_in_a_form_that_servers_take(exam):
+    slips = calling(call("track_parcel<|channel|>commentary", {}), call("", {}))
+    exam.play(lambda row, turns: [slips, *turns]).run(where={"template_id": "track_one"})
+    names = [each["function"]["name"] for each in calls_of(exam.server.requests[-1]["messages"])]
+    assert (exam.failures(), names) == ({}, ["track_parcel__channel__commentary", "_", "track_parcel"])
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        Response(500, {"error": {"message": "Failed to parse input at pos 0: <tool_call>{"}}),
+        Response(400, {"error": {"code": "tool_use_failed", "failed_generation": "<function=x"}}),
+    ],
+)
+def test_a_call_that_the_server_rejects_is_the_models_one_reply(exam, response):
+    exam.server.script = lambda request: response
+    options = {"limit": 1, "mode": "trace", "overrides": {"limits.max_retries": 3}}
+    result = exam.run(**options)
+    assert (result.status, result.model_requests) == ("complete", 1)
+    assert list(exam.failures().values()) == ["call_rejected_by_server"]
+    assert exam.again(rescore=True, **options).model_requests == 0
+
+
+def test_a_number_too_large_to_check_fails_only_its_task(server):
+    gold = row(calling(call("ping", {"n": 1})), saying("Done."))
+    schema = {"properties": {"n": {"multipleOf": 0.01}}}
+    gold["tools"] = json.dumps([{"function": {"name": "ping", "parameters": schema}}])
+    found = transcript(server, gold, calling(call("ping", {"n": 10**400})))
+    assert found.episode.stop.reason == "malformed_arguments"
+
+
+def test_a_call_matches_the_due_gold_call_though_a_later_one_is_spelled_like_it(server):
+    turns = [calling(call("ping", {"n": 1})), calling(call("ping", {"n": 1.0})), saying("Done.")]
+    assert transcript(server, row(*turns) | {"call_order": "strict"}, turns[1], *turns[1:]).score.success
