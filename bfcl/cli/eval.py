@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -99,7 +100,7 @@ def _show_scores(result: "EvalResult") -> None:
             out(line)
         out("")
     for each in result.comparisons:
-        gap = f"{each.difference:+.1%} (95%: {each.interval_95[0]:+.1%} to {each.interval_95[1]:+.1%})"
+        gap = _gap(each.difference, each.interval_95)
         split = f"better on {each.first_better:,} tasks, worse on {each.second_better:,}"
         out(f"{each.first} against {each.second}: {gap}; {split}")
     for entry in result.held_out:
@@ -107,7 +108,12 @@ def _show_scores(result: "EvalResult") -> None:
             f"{_percent(entry[key]['success_rate'])} of {entry[key]['task_count']:,} {key.replace('_', '-')}"
             for key in ("seen", "held_out")
         )
-        out(f"{entry['candidate_alias']}: {rates}; gap {_percent(entry['held_out_generalization_gap'])}")
+        gap = _gap(entry["held_out_generalization_gap"], entry["held_out_generalization_gap_95"])
+        out(f"{entry['candidate_alias']}: {rates}; gap {gap}")
+
+
+def _gap(difference: float | None, interval: Sequence[float]) -> str:
+    return "-" if difference is None else f"{difference:+.1%} (95%: {interval[0]:+.1%} to {interval[1]:+.1%})"
 
 
 def _heading(alias: str) -> list[object]:
@@ -181,7 +187,8 @@ def _conclude(result: "EvalResult") -> None:
             if (private := entry["held_out"])["unscored"]:
                 reasons = ", ".join(private["unscored_reasons"])
                 say(f"  {private['unscored']:,} held-out episodes unscored: {reasons}")
-        say(f"{what} ({work}). Run the same command again to retry the unscored.")
+        retried = "every task, since held-out mode keeps no replies" if result.held_out else "the unscored"
+        say(f"{what} ({work}). Run the same command again to retry {retried}.")
 
 
 def _percent(share: float | None) -> str:

@@ -46,11 +46,10 @@ def deviations(settings: Settings) -> dict[str, str]:
     }
     if not settings.scoring.is_fair and settings.scoring.respect_call_group is False:
         found["scoring.respect_call_group"] = "Make it true"
-    for number, candidate in enumerate(settings.candidates):
-        if not candidate.pin:
-            found[f"candidates.{number}.model_identity"] = (
-                "Pin the weights with a revision or a weights_digest"
-            )
+    models = [(f"candidates.{number}", each) for number, each in enumerate(settings.candidates)]
+    for path, model in (*models, ("scoring.judge", settings.scoring.judge)):
+        if model and not model.pin:
+            found[f"{path}.model_identity"] = "Pin the weights with a revision or a weights_digest"
     return found
 
 

@@ -19,8 +19,8 @@ from rules.evaluate.ledger import Ledger
 from rules.evaluate.packs import FindSnapshot, SourcePack
 from rules.evaluate.refusals import ENDPOINT, ORACLE
 from rules.evaluate.reports import Report, Reporter, Stamp, source_report
-from rules.evaluate.selection import select
-from rules.evaluate.settings import Candidate, HeldOutEval
+from rules.evaluate.selection import refuse_unknown_values, select
+from rules.evaluate.settings import Candidate, HeldOutEval, Settings
 from rules.evaluate.sitting import Pack, Sitting
 from rules.evaluate.source import verify_source
 from rules.evaluate.summary import Summary
@@ -67,7 +67,10 @@ def run_evaluation(config: EvalConfig, around: Surroundings, *, rescore: bool, f
             )
             if settings.eval.is_executable and not caches.episodes:
                 pack.live()
-        stamp, task_ids = folder.stamp(), select(source.entries, settings.eval)
+            policy = _held_out_policy(settings, pack)
+        published = [entry.labels for entry in source.entries]
+        refuse_unknown_values(published, settings.eval)
+        stamp, task_ids = folder.stamp(), select(published, settings.eval)
         folder.documents[names.SOURCE_REPORT] = source_report(config, stamp, source)
         with folder.recording(names.CONTAMINATION_FAILURE, source):
             plan = plan_evaluation(settings, source.exposures, task_ids)
@@ -79,7 +82,13 @@ def run_evaluation(config: EvalConfig, around: Surroundings, *, rescore: bool, f
             return Outcome(stamp, len(plan.common))
         is_kept = bool(settings.outputs.write_task_results)
         ledger = stack.enter_context(Ledger(around.working.objects, is_kept=is_kept))
-        return _Examination(reporter, around, folder, caches, pack, ledger).hold()
+        return _Examination(reporter, around, folder, caches, pack, ledger).hold(policy)
+
+
+def _held_out_policy(settings: Settings, pack: SourcePack) -> Json:
+    if not settings.eval.is_held_out:
+        return {}
+    return checked_policy(pack.pack, settings.held_out_eval or HeldOutEval()).summary()
 
 
 @dataclass
@@ -94,9 +103,9 @@ class _Examination:
     ledger: Ledger
     effort: Counter[str] = field(default_factory=Counter)
 
-    def hold(self) -> Outcome:
+    def hold(self, policy: Json) -> Outcome:
         reporter, plan, settings = self.reporter, self.reporter.plan, self.reporter.config.settings
-        policy, private = self._private_tasks() if settings.eval.is_held_out else ({}, [])
+        private = self._private_tasks() if settings.eval.is_held_out else []
         self._recheck_source()
         seen, unseen = [], []
         for clearance in plan.clearances:
@@ -142,13 +151,12 @@ class _Examination:
         folder.finish(files)
         return files
 
-    def _private_tasks(self) -> tuple[Json, list[Task]]:
-        stated, objects = (
-            self.reporter.config.settings.held_out_eval or HeldOutEval(),
-            self.around.working.objects,
-        )
-        policy = checked_policy(self.pack.pack, stated).summary()
-        return policy, private_tasks(self.reporter.source, self.pack, stated.max_tasks_per_template, objects)
+    def _private_tasks(self) -> list[Task]:
+        settings = self.reporter.config.settings
+        most = (settings.held_out_eval or HeldOutEval()).max_tasks_per_template
+        tasks = private_tasks(self.reporter.source, self.pack, most, self.around.working.objects)
+        chosen = set(select([task.labels for task in tasks], settings.eval, "private task"))
+        return [task for task in tasks if task.labels.task_id in chosen]
 
     def _recheck_source(self) -> None:
         with self.folder.recording(names.SOURCE_FAILURE, self.reporter.source):

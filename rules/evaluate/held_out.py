@@ -121,10 +121,11 @@ def _candidates(pack: Pack, template: Template, dimension: Dimension) -> Candida
 def generalization(seen: Summary, private: Summary) -> Json:
     """One candidate's entry in the report. It names no private task, value or template."""
     strata = {
-        name: _gap(seen.strata[name], private.strata[name]) | {"tool": name[0], "turn_policy": name[1]}
+        name: _gap(seen.strata[name], private.strata[name], seen.trials)
+        | {"tool": name[0], "turn_policy": name[1]}
         for name in sorted(seen.strata.keys() & private.strata.keys())
     }
-    entry = _gap(seen.overall, private.overall)
+    entry = _gap(seen.overall, private.overall, seen.trials)
     for name, summary in (("seen", seen), ("held_out", private)):
         entry[name]["failure_taxonomy"] = dict(summary.reasons)
         entry[name]["unscored_reasons"] = sorted({reason for reason, _ in summary.errors})
@@ -134,15 +135,12 @@ def generalization(seen: Summary, private: Summary) -> Json:
     }
 
 
-def _gap(seen: Tally, private: Tally) -> Json:
-    first, second = _slice(seen), _slice(private)
+def _gap(seen: Tally, private: Tally, trials: int) -> Json:
+    first, second = _slice(seen, trials), _slice(private, trials)
     gap = interval = None
-    if first["wilson_95"] and second["wilson_95"]:
+    if (one := first["wilson_95"]) and (other := second["wilson_95"]):
         gap = first["success_rate"] - second["success_rate"]
-        interval = [
-            first["wilson_95"][0] - second["wilson_95"][1],
-            first["wilson_95"][1] - second["wilson_95"][0],
-        ]
+        interval = [one[0] - other[1], one[1] - other[0]]
     return {
         "seen": first,
         "held_out": second,
@@ -151,9 +149,9 @@ def _gap(seen: Tally, private: Tally) -> Json:
     }
 
 
-def _slice(tally: Tally) -> Json:
+def _slice(tally: Tally, trials: int) -> Json:
     rate = tally.rate()
     scored = rate.passed + rate.failed
-    wilson_95 = None if rate.success_rate is None else wilson(rate.success_rate, scored)
+    wilson_95 = None if rate.success_rate is None else wilson(rate.success_rate, scored / trials)
     counts = {"successful_tasks": rate.passed, "task_count": scored + rate.unscored, "wilson_95": wilson_95}
     return msgspec.structs.asdict(rate) | counts

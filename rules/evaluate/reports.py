@@ -97,6 +97,11 @@ class Reporter:
 
     def sum_up(self, summaries: list[Summary], *, is_complete: bool) -> Report:
         wanted = self.config.payload["eval"]
+        flaws = {
+            # Under `strict` a turn is gold's, so only the limit decides which tasks run out of them.
+            "limits.max_turns": any("too_many_turns" in each.reasons for each in summaries),
+            "run.incomplete": not is_complete,
+        }
         return Report(
             status="complete" if is_complete else "incomplete",
             trials=wanted["trials"],
@@ -106,7 +111,7 @@ class Reporter:
                 "published": len(self.source.entries),
             },
             contamination_violations=self.plan.violations,
-            non_publication_reasons=self.reasons + ([] if is_complete else ["run.incomplete"]),
+            non_publication_reasons=self.reasons + [name for name, is_so in flaws.items() if is_so],
             candidates=[summary.aggregate() for summary in summaries],
             comparisons=[found for one, other in combinations(summaries, 2) if (found := one.compare(other))],
         )

@@ -25,11 +25,12 @@ def script_of(template: Template, plan: Plan, tools: dict[str, Json], confirmati
         for index, call in enumerate(plan.calls)
         if (found := [each for name, value in call.args.items() for each in _markers(value, [name])])
     }
+    hidden = [slot for slot in template.hidden_slots if slot in asked.values()]
     return Script(
         dependencies,
         {index: turn.milestone_type for index, turn in texts.items()},
         asked,
-        _hidden_slots(plan, tools, [slot for slot in template.hidden_slots if slot in asked.values()]),
+        _hidden_slots(plan, hidden) if plan.calls else _unanswered(template, tools),
         [name for name, tool in tools.items() if mutates(tool)],
         confirmation_parameter,
     )
@@ -43,10 +44,30 @@ def _markers(value: Any, at: list[str | int]) -> Iterator[tuple[list[str | int],
             yield from _markers(child, [*at, key])
 
 
-def _hidden_slots(plan: Plan, tools: dict[str, Json], hidden: list[str]) -> dict[str, list[str]]:
+def _hidden_slots(plan: Plan, hidden: list[str]) -> dict[str, list[str]]:
     read: dict[str, set[str]] = {}
     for call in plan.calls:
         read.setdefault(call.tool, set()).update(call.filled, PLACEHOLDER.findall(canonical(call.args)))
-    if not plan.calls:  # Gold only asks. The call that it stops short of takes slots by their names.
-        read = {name: set(parameters_of(tool).get("required", ())) for name, tool in tools.items()}
     return {tool: sorted(needed) for tool, slots in read.items() if (needed := slots.intersection(hidden))}
+
+
+def _unanswered(template: Template, tools: dict[str, Json]) -> dict[str, list[str]]:
+    """Where gold only asks, no call shows which tools need the answer, so their parameters' names must."""
+    required = {
+        name: parameters_of(tool).get("required", [])
+        for name, tool in tools.items()
+        if name in (template.tools_present or tools)
+    }
+    # A slot goes by its own name, and by that of the field or parameter that its values come from.
+    names = {name: {name, (slot.source or "").rpartition(".")[2]} for name, slot in template.slots.items()}
+    named = {
+        tool: needed
+        for tool, parameters in required.items()
+        if (needed := [slot for slot in template.hidden_slots if names[slot].intersection(parameters)])
+    }
+    said = {each for slot in names.keys() - template.hidden_slots for each in names[slot]}
+    return named or {
+        tool: ["the missing detail"]
+        for tool, parameters in required.items()
+        if not said.issuperset(parameters)
+    }

@@ -48,7 +48,6 @@ class Entry(Struct, frozen=True):
     """What is kept in memory of each published row."""
 
     labels: Labels
-    intent: str | None
     paraphraser: str | None
     is_profiled: bool
 
@@ -176,11 +175,11 @@ def _coded(problem: Problem) -> Problem:
 
 def _read(directory: Path, manifest: Json, manifest_hash: str) -> Source:
     table, entries, language = directory / PUBLISHED, [], ""
-    for batch in _batches(table, [*_ROW, "intent", "paraphrase_model_canonical", "metadata"]):
+    for batch in _batches(table, [*_ROW, "paraphrase_model_canonical", "metadata"]):
         for row in batch:
             metadata = json.loads(row["metadata"])
             seen = row["paraphrase_model_canonical"], metadata["profile_hash"] is not None
-            entries.append(Entry(task_of(row).labels, row["intent"], *seen))
+            entries.append(Entry(task_of(row).labels, *seen))
             language = metadata["language"]
     listed = {table: "benchmark_parquet", directory / _INSTANCES: "task_instances"}
     hashes = {path: manifest["artifacts"][key]["content_hash"] for path, key in listed.items()}

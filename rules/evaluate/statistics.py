@@ -23,22 +23,24 @@ def wilson(rate: float, count: float) -> Interval:
 def rate_interval(clusters: Collection[Cluster]) -> Interval:
     """Wilson's interval at the number of independent tasks that these are worth (Korn and Graubard)."""
     count, rate, scatter = _moments(clusters)
-    # If every template were passed or failed whole, the tasks would be worth only this many.
-    fewest = count**2 / sum(size**2 for _, size in clusters)
+    fewest = count / _worst_effect(clusters)
     if len(clusters) == 1:
         return wilson(rate, fewest)
-    # Scores near 0 or 1 say little about how alike tasks are, so one task's weight goes to the worst case.
-    design_effect = max(1, (scatter + count / fewest) / (count * rate * (1 - rate) + 1))
-    return wilson(rate, max(fewest, count / design_effect * (Z / _student(len(clusters) - 1)) ** 2))
+    effect = _design_effect(clusters, scatter, count * rate * (1 - rate))
+    return wilson(rate, max(fewest, count / effect * (Z / _student(len(clusters) - 1)) ** 2))
 
 
-def difference_interval(clusters: Collection[Cluster]) -> Interval:
-    """For the mean of task-by-task differences between two candidates, by its cluster-robust error."""
-    if len(clusters) == 1:
+def difference_interval(gaps: Collection[Collection[float]]) -> Interval:
+    """For the mean of two candidates' task-by-task differences, which are given by template."""
+    if len(gaps) == 1:
         return (-1.0, 1.0)
+    clusters = [(math.fsum(each), len(each)) for each in gaps]
     count, mean, scatter = _moments(clusters)
-    # One more discordant task, so that two candidates that always agreed are not taken to be identical.
-    half = _student(len(clusters) - 1) * math.sqrt(scatter + 1) / count
+    spread = math.fsum((gap - mean) ** 2 for each in gaps for gap in each)
+    effect = _design_effect(clusters, scatter, spread)
+    # As Agresti and Min do, add one independent task's worth of disagreement. Candidates that agreed on
+    # every template here may yet differ on the whole of the next.
+    half = _student(len(gaps) - 1) * math.sqrt(effect * (spread + effect)) / count
     return _rounded(max(-1, mean - half), min(1, mean + half))
 
 
@@ -53,6 +55,20 @@ def _moments(clusters: Collection[Cluster]) -> tuple[int, float, float]:
     mean = math.fsum(total for total, _ in clusters) / count
     squares = math.fsum((total - mean * size) ** 2 for total, size in clusters)
     return count, mean, squares * len(clusters) / max(1, len(clusters) - 1)
+
+
+def _worst_effect(clusters: Collection[Cluster]) -> float:
+    """The design effect if every template were passed or failed whole."""
+    return sum(size**2 for _, size in clusters) / sum(size for _, size in clusters)
+
+
+def _design_effect(clusters: Collection[Cluster], scatter: float, spread: float) -> float:
+    """How many tasks are worth one independent task. `spread` is the variance of the sum if all were.
+
+    Results that hardly vary say little of how alike tasks are, so one task's weight goes to the worst case.
+    """
+    worst = _worst_effect(clusters)
+    return min(worst, max(1, (scatter + worst) / (spread + 1)))
 
 
 def _student(freedom: int) -> float:

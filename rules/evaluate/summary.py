@@ -130,7 +130,7 @@ class Summary:
         self.strata: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)  # By tool and turn policy.
         self.reasons: Counter[str] = Counter()
         self.errors: Counter[tuple[str, str]] = Counter()  # The reason and detail of each unscored episode.
-        self._canonical_id, self._scope, self._trials = canonical_id, scope, trials
+        self._canonical_id, self._scope, self.trials = canonical_id, scope, trials
         self._passes: defaultdict[str, dict[str, float]] = defaultdict(dict)  # By template, then task.
         self._shares: defaultdict[str, Shares] = defaultdict(Shares)
         self._totals: Counter[str] = Counter()
@@ -178,9 +178,9 @@ class Summary:
             overall,
             {kind: {name: each[name].rate() for name in sorted(each)} for kind, each in self.groups.items()},
             {
-                str(k): math.fsum(all_pass(count, self._trials, k) * tasks for count, tasks in passes.items())
+                str(k): math.fsum(all_pass(count, self.trials, k) * tasks for count, tasks in passes.items())
                 / passes.total()
-                for k in range(1, self._trials + 1)
+                for k in range(1, self.trials + 1)
                 if passes
             },
             self._totals["extra_calls"],
@@ -194,11 +194,11 @@ class Summary:
         gaps: defaultdict[str, list[float]] = defaultdict(list)
         for template_id, task_id, count in self._scored_tasks():
             if not math.isnan(theirs := other._passes.get(template_id, {}).get(task_id, math.nan)):
-                gaps[template_id].append((count - theirs) / self._trials)
+                gaps[template_id].append((count - theirs) / self.trials)
         if not (every := [gap for each in gaps.values() for gap in each]):
             return None
         better = sum(gap > 0 for gap in every), sum(gap < 0 for gap in every)
-        interval = difference_interval([(math.fsum(each), len(each)) for each in gaps.values()])
+        interval = difference_interval(gaps.values())
         return Comparison(
             self.alias, other.alias, len(every), *better, math.fsum(every) / len(every), interval
         )

@@ -53,6 +53,7 @@ class Labels(Struct, frozen=True):
     difficulty: str | None
     turn_policy: str
     required_tools: list[str]
+    intent: str | None = None
 
 
 class Task(Struct, frozen=True):
@@ -102,6 +103,7 @@ def task_of(row: Json, script: Script | None = None, fields: Json | None = None)
         row.get("difficulty"),
         row["turn_policy"],
         row.get("required_tools") or list(dict.fromkeys(call.name for call in calls)),
+        row.get("intent"),
     )
     order = row["call_order"], row.get("call_order_prefix")
     return Task(labels, opening, turns, calls, row["tools"], *order, script or Script(), fields)

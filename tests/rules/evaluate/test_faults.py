@@ -161,3 +161,17 @@ def test_a_broken_assertion_or_oracle_unscores_a_task_unless_the_model_has_faile
         2,
         1,
     )
+
+
+def test_a_broken_assertion_neither_unscores_a_failure_nor_lets_one_pass(breakable, tmp_path):
+    exam, one = breakable, {"where": {"template_id": "look_up"}, "limit": 1}
+    (other := tmp_path / "other.py").write_text("")
+    exam.project.append("assertions.py", f"def assert_other(**_):\n    exec(open({str(other)!r}).read())")
+    exam.project.edit("task_templates.yaml", "[assert_books_reported]", "[assert_other, assert_books_reported]")
+    exam.project.build()
+    (tmp_path / "assertions.py").write_text("import not_installed")
+    exam.server.script = lambda request: saying("No idea.")
+    result = exam.run(overrides={"scoring.task_success": "assertions_only"}, **one)
+    assert (result.status, result.candidates[0].failed_tasks) == ("complete", 1)
+    other.write_text("assert False")
+    assert (exam.play().run(**one).status, exam.outcomes()) == ("complete", {"look_up": "assertion_failed"})

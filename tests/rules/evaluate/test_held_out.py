@@ -47,7 +47,13 @@ def test_private_tasks_are_scored_and_leave_only_aggregates(exam):
 
 
 def test_a_config_that_misstates_the_policy_is_refused(exam):
-    assert exam.refusal(mode="held_out_eval", overrides={"held_out_eval.seed": 6}) == (
+    assert exam.refusal(mode="held_out_eval", overrides={"held_out_eval.seed": 6}, dry_run=True) == (
         3,
         "eval_held_out_invalid",
     )
+
+
+def test_a_trial_run_selects_among_the_private_tasks_too(exam):
+    exam.server.script = tracker
+    [entry] = exam.run(where={"intent": "track_parcel"}, limit=1, **HELD_OUT).held_out
+    assert [(entry[key]["passed"], entry[key]["task_count"]) for key in ("seen", "held_out")] == [(1, 1)] * 2

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from tests.support.chat_server import completion
 from tests.support.players import arguments_of, call, calling, calls_of, saying, with_arguments
@@ -150,6 +151,32 @@ def test_a_guessed_hidden_slot_fails_even_if_it_is_right(exam):
     assert exam.failures() == dict.fromkeys(guessed, "guessed_hidden_slot")
 
 
+@pytest.mark.parametrize(
+    "slots",
+    [
+        {},
+        {"which": {"source": "literal:1", "visible_in_first_turn": False}},
+        {"which": {"source": "fixture:books.book_id", "visible_in_first_turn": False}},
+    ],
+)
+def test_a_guessed_read_is_no_question_whatever_the_slot_is_called(own_exam, slots):
+    path = own_exam.project.pack / "task_templates.yaml"
+    templates = yaml.safe_load(path.read_text())
+    [asking] = [each for each in templates if each["template_id"] == "order_food"]
+    asking |= {
+        "turn_policy": "clarify_only",
+        "slots": slots,
+        "tools_present": ["get_book"],
+        "user_turn_templates": {"en": "Who wrote that book?"},
+        "assistant_milestones": [{"type": "ask_for_slot", "content_template": {"en": "Which one?"}}],
+    }
+    path.write_text(yaml.safe_dump(templates))
+    own_exam.project.build()
+    own_exam.play(lambda row, turns: [calling(call("get_book", {"book_id": "BK-101"})), saying("Austen.")])
+    own_exam.run(where={"turn_policy": "clarify_only"})
+    assert list(own_exam.outcomes().values()) == ["guessed_hidden_slot"]
+
+
 def test_a_guess_after_only_one_of_two_answers_fails(exam):
     exam.play(only("quote_ask_package", lambda turns: [turns[0], turns[2], *turns[1:]])).run()
     assert exam.failures() == {"quote_ask_package": "guessed_hidden_slot"}
@@ -229,6 +256,7 @@ def test_max_turns_binds_only_strict_and_is_the_candidates_failure(exam):
     assert exam.run(**options).candidates[0].failed_tasks == 0
     assert exam.run(protocol="strict", **options).status == "complete"
     assert exam.failures() == {"redirect_nearest": "too_many_turns"}
+    assert "limits.max_turns" in exam.json()["non_publication_reasons"]
 
 
 def test_verbatim_demands_gold_text_before_the_last_turn(exam):

@@ -129,5 +129,6 @@ def test_a_judge_reads_the_text_and_costs_the_candidate_no_request(exam):
         judge.script = judging
         exam.again(**options)
         assert (exam.failures(), exam.server.requests) == ({"pickup_no_day": "text_meaning.mismatch"}, [])
+        assert "scoring.judge.model_identity" in exam.json()["non_publication_reasons"]
         assert any("`date`" in each for each in criteria)
         assert exam.again(**options).model_requests == 0

@@ -1,4 +1,5 @@
 import random
+from operator import sub
 
 import pytest
 from hypothesis import given
@@ -41,14 +42,26 @@ def test_intervals_cover_the_truth_about_95_times_in_100(alpha, beta, templates)
 
     def passes():
         chance = draw.betavariate(alpha, beta)
-        return sum(draw.random() < chance for _ in range(20))
+        return [draw.random() < chance for _ in range(20)]
 
     for _ in range(300):
-        low, high = rate_interval([(passes(), 20) for _ in range(templates)])
+        low, high = rate_interval([(sum(passes()), 20) for _ in range(templates)])
         rates += low <= alpha / (alpha + beta) <= high
-        low, high = difference_interval([(passes() - passes(), 20) for _ in range(templates)])
+        low, high = difference_interval([list(map(sub, passes(), passes())) for _ in range(templates)])
         gaps += low <= 0 <= high
     assert min(rates, gaps) / 300 >= 0.92
+
+
+@pytest.mark.parametrize("share", [0.03, 0.1, 0.3])
+def test_a_difference_that_lies_in_a_few_whole_templates_is_covered_too(share):
+    draw = random.Random(1)
+    intervals = [difference_interval([[draw.random() < share] * 10 for _ in range(18)]) for _ in range(300)]
+    assert sum(low <= share <= high for low, high in intervals) / 300 >= 0.92
+
+
+def test_two_templates_prove_no_difference_but_a_small_one_in_every_template_shows():
+    assert difference_interval([[1] * 100] * 2)[0] < 0
+    assert difference_interval([[1] * 3 + [0] * 97] * 18)[0] > 0
 
 
 def test_pass_hat_k_is_the_chance_that_k_trials_all_pass():
