@@ -105,7 +105,7 @@ def _paired(first: str, second: str, old: dict[str, _Outcome], new: dict[str, _O
             flips, worse = (fixed, before) if gap > 0 else (broken, after)
             flips.append(Flip(task_id, before.share, after.share, worse.reason))
     rates = [math.fsum(side[each].share for each in both) / len(both) for side in (old, new)]
-    low, high = difference_interval([(math.fsum(each), len(each)) for each in gaps.values()])
+    low, high = difference_interval(gaps.values())
     return Paired(
         before=first,
         after=second,
