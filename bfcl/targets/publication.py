@@ -7,6 +7,7 @@ from bfcl.targets.selection import balanced, tallies
 from bfcl.targets.shards import Shard, tabulate
 from bfcl.targets.tasks import held_out_bindings, pipeline
 from rules.canonical import Json
+from rules.generate.paraphrase import HasVariants
 from rules.publish import held_out_reports, manifest
 from rules.publish.final_output import ReadBack, Select
 from rules.publish.names import PUBLISHED, RAW, stage_file
@@ -43,6 +44,12 @@ def final_output(build: Build) -> None:
         if name.endswith((".parquet", "held_out_scan.json"))
     }
     build.checks.append(scheduler.start(STAGE, ReadBack(tables | {RAW: raw, PUBLISHED: published})))
+    if build.settings.lineage.profile_influenced_surface:
+        build.sections.append({"profile_influenced_surface": scheduler.run(STAGE, HasVariants(published))})
+    if build.settings.task_generation.target_published_tasks and not order:
+        build.notes.append(
+            "target_published_tasks is not applied, since semantic_deduplication_config is off."
+        )
     export(build, published)
     build.emit(STAGE, {RAW: raw, PUBLISHED: published})
 

@@ -74,6 +74,8 @@ def dedup_balancing(build: Build) -> None:
     report = json.loads(build.objects.get(outcome.files[REPORT].content))
     if not report["solver"]["proven_nearest"]:
         build.notes.append("Balancing reached its limit of work, so a selection nearer the mixes may exist.")
+    if build.settings.task_generation.max_intent_share and (exempt := report["single_intent_categories"]):
+        build.notes.append(f"max_intent_share leaves out categories with one intent: {', '.join(exempt)}.")
     build.funnel.drops |= report["drop_reason_counts"]
     build.sections.append(_manifest_section(report))
 

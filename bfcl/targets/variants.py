@@ -109,8 +109,6 @@ class Paraphrases:
                 "stage_counts": {f"paraphrase_{name}": count for name, count in totals.items()},
             }
         )
-        is_shaped = report["accepted_candidates"] > 0 and style(build).profile_hash is not None
-        build.sections.append({"profile_influenced_surface": is_shaped})
         build.funnel.rejected_paraphrases = dict(report["by_reason"])
 
 

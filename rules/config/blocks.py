@@ -193,7 +193,8 @@ class Settings(Block, frozen=True):
     @property
     def balances(self) -> bool:
         """Whether `dedup_balancing` runs. Balancing needs no embeddings, so any limit or mix turns it on."""
-        expansion = {"tasks_per_category", "candidate_tasks_per_category", "sampling"}
-        has_targets = bool(to_builtins(self.task_generation).keys() - expansion)
         block = self.semantic_deduplication_config
-        return bool(block.enabled or block.limits() or has_targets)
+        idle = {"tasks_per_category", "candidate_tasks_per_category", "sampling"}
+        if block.enabled is False:  # Nemotron takes this key beside a block that is off, and keeps every row.
+            idle.add("target_published_tasks")
+        return bool(block.enabled or block.limits() or to_builtins(self.task_generation).keys() - idle)

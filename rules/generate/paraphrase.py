@@ -18,6 +18,7 @@ from rules.generate.wording import Wording
 from rules.models.roles import Answer, Answers, Question, Questions
 from rules.models.structured import closed_object
 from store.digests import Ref
+from store.objects import File
 from store.rule import Rule, Work
 
 PROMPT = """\
@@ -190,6 +191,18 @@ class CheckLeaks(Rule[Variants], frozen=True):
                 rejections.append(Rejection(*subject, leaks[0].guard, leaks, 1, task.variant_index))
             surfaces.append(replace(surface, violations=leaks))
         return replace(self.variants, surfaces=work.put(surfaces), rejections=work.put(rejections))
+
+
+class HasVariants(Rule[bool], frozen=True):
+    table: File
+
+    libraries = ("pyarrow",)
+    is_cheap = True
+
+    def run(self, work: Work) -> bool:
+        from rules.publish.contract import column
+
+        return any(column(work.objects.path(self.table.content), "variant_index"))
 
 
 def rejections_report(

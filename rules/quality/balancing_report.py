@@ -11,7 +11,7 @@ import pyarrow as pa
 from rules.canonical import Json, canonical, sha256
 from rules.quality.balancing import Choice
 from rules.quality.candidates import DIMENSIONS, Kind
-from rules.quality.goals import by_bucket, census
+from rules.quality.goals import by_bucket, census, intents_by_category
 from rules.quality.row_classes import grouped
 from rules.quality.selection import DUPLICATE, QUOTA, Selection
 from rules.quality.unmet_targets import Unmet
@@ -94,6 +94,9 @@ def describe_inputs(selection: Selection, input_hash: str) -> Json:
         "coverage_bucket_count": len({kind.coverage for kind in kinds}),
         "hard_limit_drops": Counter(reason for reason in selection.ruled_out.values() if reason != DUPLICATE),
         "inventory_counts": {name: by_bucket(selection.inventory, name) for name in DIMENSIONS},
+        "single_intent_categories": sorted(
+            name for name, intents in intents_by_category(selection.inventory).items() if len(intents) == 1
+        ),
         "lineage": {
             "settings": settings,
             "embedding_signature": settings.pop("embedding_signature", None),

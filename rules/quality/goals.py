@@ -53,9 +53,9 @@ class Goals(Struct, frozen=True):
             return "max_tool_calls"
         return None
 
-    @property
-    def intent_share(self) -> Fraction:
-        return Fraction(self.max_intent_share or 1).limit_denominator(_PRECISION)
+    def intent_share(self, intents: int) -> Fraction:
+        """In a category with this many. A lone intent has no other to crowd out."""
+        return Fraction((self.max_intent_share or 1) if intents > 1 else 1).limit_denominator(_PRECISION)
 
     @property
     def surface_ratio(self) -> Fraction:
@@ -140,7 +140,7 @@ def capped(sizes: Iterable[int], cap: int | None) -> int:
 def _most_shared(intents: Counter[str], goals: Goals) -> int:
     """The most rows that a category with these intents can have while none exceeds its share."""
     stocks = [capped([rows], goals.max_rows_per_intent) for rows in intents.values()]
-    size, share = capped([sum(stocks)], goals.tasks_per_category), goals.intent_share
+    size, share = capped([sum(stocks)], goals.tasks_per_category), goals.intent_share(len(intents))
     while (available := capped(stocks, size * share.numerator // share.denominator)) < size:
         size = available
     return size

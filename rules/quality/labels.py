@@ -29,11 +29,8 @@ def label_problems(kinds: dict[str, Kind], goals: Goals, *, deduplicates: bool) 
                 cause = f"gives weight to `{bucket}`, which no template has"
                 yield Problem(f"task_generation.{MIX_KEYS[dimension]}", cause, suggestion(bucket, offered))
     for category, intents in intents_by_category(Counter(kinds.values())).items():
-        if len(intents) * goals.intent_share < 1:
+        if len(intents) * goals.intent_share(len(intents)) < 1:
             cause = f"cannot hold in the category {category}, whose only intents are {', '.join(intents)}"
             least = math.ceil(100 / len(intents)) / 100
-            change = (
-                f"Make it at least {least:g}" if least < 1 else "Cap intents with max_rows_per_intent instead"
-            )
-            mend = f"{change}, or give that category a template with another intent."
+            mend = f"Make it at least {least:g}, or give that category a template with another intent."
             yield Problem("task_generation.max_intent_share", cause, mend)

@@ -1,6 +1,7 @@
 """A selection as an integer program."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import accumulate, permutations
 from typing import TypeVar
@@ -134,9 +135,11 @@ class SelectionModel:
             for members in self._by(lambda kind: kind.intent).values():
                 require(total(members), most=goals.max_rows_per_intent)
         if goals.max_intent_share:
-            part, whole = goals.intent_share.as_integer_ratio()
             categories = self._by(lambda kind: kind.category)
-            for (category, _), members in self._by(lambda kind: (kind.category, kind.intent)).items():
+            intents = self._by(lambda kind: (kind.category, kind.intent))
+            counts = Counter(category for category, _ in intents)
+            for (category, _), members in intents.items():
+                part, whole = goals.intent_share(counts[category]).as_integer_ratio()
                 require(total(categories[category], -part) | total(members, whole - part), most=0)
 
     def _limit_reuse(self) -> None:

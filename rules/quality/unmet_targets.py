@@ -101,6 +101,9 @@ def unmet_problems(unmet: list[Unmet]) -> Iterator[Problem]:
 
 def conflict_problem(selection: Selection, conflict: Conflict) -> Problem:
     keys = [limit for limit in conflict.limits if limit != "coverage"]
+    if not keys:  # Only a search that was cut short can end so.
+        cause = f"found no {conflict.size:,} rows within its limit of work"
+        return Problem("dedup_balancing", cause, f"Relax a limit, or lower {_TARGET}.", "conflicting_limits")
     limits = [f"{key} {getattr(selection.goals, key):g}" for key in keys]
     limits += [f"coverage ({_COVERAGE})"] if "coverage" in conflict.limits else []
     cause = f"no {conflict.size:,} rows {'can' if conflict.is_proven else 'were found to'} satisfy "

@@ -123,6 +123,19 @@ def test_the_intent_share_is_enforced(starter):
     assert intents == {"check_shelf": 4, "find_book": 4, "borrow_book": 2, "order_food": 2}
 
 
+def test_a_category_with_one_intent_is_exempt_from_the_share(starter):
+    result = starter.build(overrides=tasks(max_intent_share=0.5))
+    assert count(starter, "intent") == {"find_book": 10, "borrow_book": 2, "order_food": 2}
+    assert result.notes == ["max_intent_share leaves out categories with one intent: catalogue."]
+
+
+def test_a_target_beside_a_block_that_is_off_keeps_every_row_unless_a_limit_needs_balancing(starter):
+    overrides, rows = tasks(target_published_tasks=12) | block(enabled=False), starter.rows()
+    assert "target_published_tasks is not applied" in starter.build(overrides=overrides).notes[0]
+    assert starter.rows() == rows
+    assert starter.build(overrides=overrides | tasks(max_turns=9)).published_rows == 12
+
+
 def test_a_limit_of_the_block_turns_balancing_on_unless_the_block_is_off(starter):
     assert starter.build(overrides=block(max_rows_per_intent=3)).published_rows == 8
     assert starter.build(overrides=block(max_rows_per_intent=3, enabled=False)).published_rows == 20
@@ -188,11 +201,11 @@ def test_rows_over_a_limit_drop_while_their_bucket_keeps_another(starter):
 def test_settings_that_no_template_can_meet_are_refused_together_before_any_task(starter):
     starter.edit("task_templates.yaml", "  difficulty: hard\n", "")
     mixes = tasks(
-        difficulty_mix={"eazy": 1.0, "epic": 0.0}, tool_call_count_mix={"3+": 1.0}, max_intent_share=0.5
+        difficulty_mix={"eazy": 1.0, "epic": 0.0}, tool_call_count_mix={"3+": 1.0}, max_intent_share=0.4
     )
     error = starter.refusal("prepare", mixes)
     assert error.status == 2 and len(error.problems) == 4
-    for words in ("template borrow: has no difficulty", "`eazy`", "`easy`", "`3+`", "the category catalogue"):
+    for words in ("template borrow: has no difficulty", "`eazy`", "`easy`", "`3+`", "the category loans"):
         assert words in str(error)
 
 

@@ -128,6 +128,14 @@ def test_variants_change_only_the_users_words_and_the_manifest_says_who_read_the
         assert caught.value.status == 4
 
 
+def test_a_profile_has_influenced_nothing_if_no_variant_is_published(starter):
+    with ChatServer(obliging) as server:
+        settings = with_roles(starter, server.url, "profile", "paraphrase")
+        starter.build(overrides=settings | {"task_generation.target_published_tasks": 5})
+    assert starter.json()["stage_counts"]["paraphrase_accepted"] > 0
+    assert starter.json()["profile_influenced_surface"] is False
+
+
 def test_no_answered_request_is_sent_again(starter, tmp_path):
     with ChatServer(obliging) as server:
         settings = with_roles(starter, server.url, *ALL)

@@ -13,6 +13,8 @@ from rules.quality import integer_program, selection_model
 from rules.quality.balancing import Choice, Conflict, balance
 from rules.quality.candidates import Candidate, Candidates, Kind
 from rules.quality.goals import Goals, quotas, size_of
+from rules.quality.selection import Selection
+from rules.quality.unmet_targets import conflict_problem
 
 BUCKETS = {
     "difficulty": ["easy", "hard"],
@@ -86,6 +88,7 @@ def obeys(pool, clusters, goals, chosen):
         "max_execution_case_reuse": Counter(row.case for row in rows),
     }
     policies = {pool.kind(row).turn_policy for row in pool.rows} if goals.coverage else set()
+    offered = Counter(category for category, _ in {(k.category, k.intent) for k in map(pool.kind, pool.rows)})
     return (
         policies <= {kind.turn_policy for kind in kinds}
         and all(max(counts.values()) <= (getattr(goals, key) or math.inf) for key, counts in uses.items())
@@ -94,6 +97,7 @@ def obeys(pool, clusters, goals, chosen):
         and all(
             count <= Fraction(str(goals.max_intent_share or 1)) * categories[category]
             for (category, _), count in Counter((kind.category, kind.intent) for kind in kinds).items()
+            if offered[category] > 1
         )
     )
 
@@ -142,7 +146,7 @@ def check_against_brute_force(seed):
 def test_the_choice_or_the_conflict_equals_brute_force(few_classes, monkeypatch):
     monkeypatch.setattr(selection_model, "FEW_CLASSES", few_classes)
     outcomes = Counter(map(check_against_brute_force, range(few_classes, few_classes + 200)))
-    assert min(outcomes[Choice], outcomes[Conflict]) > 40
+    assert min(outcomes[Choice], outcomes[Conflict]) > 25
 
 
 def test_a_search_cut_short_obeys_the_limits_and_claims_only_what_is_true(monkeypatch):
@@ -162,6 +166,11 @@ def test_a_search_cut_short_obeys_the_limits_and_claims_only_what_is_true(monkey
             assert found == best or not choice.is_earliest
             proofs[choice.is_earliest] += 1
     assert proofs[True] > proofs[False] > 0
+
+
+def test_a_search_that_finds_nothing_in_time_is_reported():
+    selection = Selection(pool_of(a=({}, 3)), Goals(), None, [])
+    assert "limit of work" in conflict_problem(selection, Conflict([], 3, is_proven=False)).cause
 
 
 def test_large_classes_get_the_counts_that_trying_every_split_gives():
