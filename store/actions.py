@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from store.digests import ActionKey, Digest, Ref, checked_digest, decode, digest_of, encode
-from store.disk import files_below, write_whole
+from store.disk import digests_below, write_whole
 
 Origin = Literal["local", "signed_remote", "unsigned_remote"]  # Where a result came from, most trusted first.
 
@@ -95,7 +95,7 @@ class ActionCache:
         self.location(key).unlink(missing_ok=True)
 
     def __iter__(self) -> Iterator[ActionKey]:
-        return (ActionKey(name.replace("/", "")) for name in files_below(self.root))
+        return map(ActionKey, digests_below(self.root))
 
     def location(self, key: ActionKey) -> Path:
         return Path(f"{self.root}/{key[:2]}/{key[2:]}")

@@ -63,3 +63,8 @@ def files_below(root: Path, skip: Container[str] = ()) -> Iterator[str]:
             yield from (f"{entry.name}/{name}" for name in files_below(root / entry.name, skip))
         else:
             yield entry.name
+
+
+def digests_below(root: Path) -> Iterator[str]:
+    """The digests that name the files of a part of the store. A file browser leaves others there."""
+    return (name[:2] + name[3:] for name in files_below(root) if len(name) == 65 and name[2] == "/")

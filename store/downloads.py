@@ -18,6 +18,7 @@ from store.local import Store
 from store.objects import Damaged
 from store.runs import Run
 from store.transfers import AT_ONCE, Transfers, action_name, object_name, reply_name, run_name
+from store.trust import is_trusted
 
 Accept = Callable[[Record], bool]  # Whether a record holds on this machine.
 
@@ -62,7 +63,9 @@ class Downloads(Transfers):
             run: Run | None = decode(self.connection.read(run_name(run_id)) or b"null", Run | None)
         except _MALFORMED:
             return None
-        return replace(run, directory=str(directory)) if run and run.id == run_id else None
+        if run is None or run.id != run_id:
+            return None
+        return replace(run, directory=str(directory), origin=self.connection.remote.origin)
 
     def run(self, run: Run, progress: Progress | None = None) -> None:
         """Everything behind a run, and then the run. Raises Damaged if the remote lacks an object."""
@@ -78,7 +81,7 @@ class Downloads(Transfers):
         """What a build says, once, of all that went wrong."""
         remote, failure = self.connection.remote, self.connection.failure
         if failure:
-            return f"The remote {remote.name} {failure.problems[0].cause}, so the rest was built here."
+            return f"The remote {remote.name} {failure.problems[0].cause}, so the rest was done without it."
         if remote.rejected:
             return f"The remote {remote.name} has entries that are {remote.distrusted}. They were not used."
         return None
@@ -96,7 +99,8 @@ class Downloads(Transfers):
         return None
 
     def _action(self, key: ActionKey) -> int | None:
-        if self.store.actions.get(key) or not (record := self._record(key)):
+        held = self.store.actions.get(key)
+        if (held and is_trusted(held.origin)) or not (record := self._record(key)):
             return None
         # The remote's record may be of another run than the one whose objects are here by now.
         for digest in self.store.objects.closure(record.made()):
@@ -108,7 +112,7 @@ class Downloads(Transfers):
         reply = None if self.replies.get(request_hash) else self.connection.read(reply_name(request_hash))
         if reply is None:
             return None
-        self.replies.put(request_hash, reply)
+        self.replies.put(request_hash, reply, self.connection.remote.origin)
         return len(reply)
 
     def _admit(self, record: Record, kind: Any, progress: Progress | None) -> None:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from store.digests import ActionKey, Digest, refs_in
-from store.disk import files_below, locked
+from store.disk import digests_below, files_below, locked
 from store.local import Store
 from store.objects import Damaged
 from store.provenance import drop_index
@@ -33,6 +33,7 @@ class Checked(Struct, frozen=True):
     damaged_objects: list[Digest]
     removed_actions: list[ActionKey]
     incomplete_runs: list[str]
+    unreadable_runs: int  # Removed too: `bfcl log` had lost them, and gc no longer kept their files.
 
 
 class Collected(Struct, frozen=True):
@@ -52,7 +53,7 @@ def usage(store: Store) -> dict[str, Usage]:
 
 def check(store: Store) -> Checked:
     objects, keys = store.objects, list(store.actions)
-    digests = [Digest(name.replace("/", "")) for name in files_below(objects.root)]
+    digests = list(map(Digest, digests_below(objects.root)))
     damaged = [
         digest for digest in digests if not objects.is_intact(digest) and _remove(objects.location(digest))
     ]
@@ -60,13 +61,13 @@ def check(store: Store) -> Checked:
     def are_present(wanted: list[Digest]) -> bool:
         return all(objects.location(digest).exists() for digest in objects.closure(wanted))
 
-    removed = [
-        key for key in keys if not ((record := store.actions.get(key)) and are_present(record.outputs))
-    ]
+    removed = [key for key in keys if not ((record := store.actions.get(key)) and are_present(record.made()))]
     for key in removed:
         store.actions.evict(key)
     incomplete = [run.id for run in store.runs.all() if not are_present(refs_in(run))]
-    return Checked(len(digests), len(keys), damaged, removed, incomplete)
+    paths = [store.runs.root / name for name in files_below(store.runs.root) if not name.startswith(".")]
+    unreadable = sum(store.runs.read(path) is None and _remove(path) for path in paths)
+    return Checked(len(digests), len(keys), damaged, removed, incomplete, unreadable)
 
 
 def forget(store: Store, runs: list[Run]) -> None:

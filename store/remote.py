@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from store.actions import Origin
 from store.errors import Error
+from store.trust import KEY_VARIABLE
 
 _BUCKETS = ("s3", "gs", "az", "abfss")
 _WEB = ("http", "https")
@@ -51,7 +52,6 @@ class Remote:
         self._folder = Path(unquote(self._url.path)) if scheme == "file" else None
         self.rejected: set[str] = set()  # Names under which it was found to hold something wrong.
         self._key = _key()
-        self.has_key = self._key is not None
         self.patience_s = _patience_s()
 
     @classmethod
@@ -72,7 +72,7 @@ class Remote:
     @property
     def distrusted(self) -> str:
         """What can be said of a rejected entry."""
-        return "damaged, or not signed with BFCL_REMOTE_KEY" if self._key else "damaged"
+        return f"damaged, or not signed with {KEY_VARIABLE}" if self._key else "damaged"
 
     @property
     def origin(self) -> Origin:
@@ -107,11 +107,11 @@ class Remote:
 
 
 def _key() -> bytes | None:
-    if (text := os.environ.get("BFCL_REMOTE_KEY")) is None:
+    if (text := os.environ.get(KEY_VARIABLE)) is None:
         return None
     # As when CI withholds a secret. Going on without a key would believe any record.
     if not text.strip():
-        raise Error.at("BFCL_REMOTE_KEY", "is set but empty", "Give it the shared key, or unset it.")
+        raise Error.at(KEY_VARIABLE, "is set but empty", "Give it the shared key, or unset it.")
     return blake3(os.fsencode(text.strip()), derive_key_context=_KEY_CONTEXT).digest()
 
 

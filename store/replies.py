@@ -7,32 +7,48 @@ from store.actions import Origin
 from store.digests import digest_of
 from store.disk import write_whole
 from store.local import Store
+from store.trust import ORIGINS, is_trusted, least_trusted
 
-Borrow = Callable[[set[str]], Origin]  # Brings what a remote has of these into the store, and says whence.
+Borrow = Callable[[set[str]], object]  # Brings what a remote has of these into the store.
 
 
 class Replies:
-    """A record is a checksum over the request's hash and the reply, a newline, and the reply."""
+    """A record is a checksum over the request's hash and the reply, a newline, and the reply.
+
+    Those of each origin are kept apart, so that one which was taken on trust can be told later.
+    """
 
     def __init__(self, store: Store) -> None:
         self.root = store.root / "replies"
         self._scratch = store.scratch
 
     def get(self, request_hash: str) -> bytes | None:
+        """The most trusted reply, if any is trusted."""
+        for origin in filter(is_trusted, ORIGINS):
+            if (reply := self.of_origin(request_hash, origin)) is not None:
+                self._note(request_hash, origin)
+                return reply
+        return None
+
+    def of_origin(self, request_hash: str, origin: Origin) -> bytes | None:
         """Damage is a miss."""
         try:
-            checksum, _, reply = self.location(request_hash).read_bytes().partition(b"\n")
+            checksum, _, reply = self.location(request_hash, origin).read_bytes().partition(b"\n")
         except FileNotFoundError:
             return None
         return reply if checksum == _checksum(request_hash, reply) else None
 
-    def put(self, request_hash: str, reply: bytes) -> None:
+    def put(self, request_hash: str, reply: bytes, origin: Origin = "local") -> None:
         record = _checksum(request_hash, reply) + b"\n" + reply
-        write_whole(self.location(request_hash), record, scratch=self._scratch, durable=False)
+        write_whole(self.location(request_hash, origin), record, scratch=self._scratch, durable=False)
+        self._note(request_hash, origin)
 
-    def location(self, request_hash: str) -> Path:
+    def location(self, request_hash: str, origin: Origin = "local") -> Path:
         name = digest_of(request_hash.encode())
-        return Path(f"{self.root}/{name[:2]}/{name[2:]}")
+        return Path(f"{self.root}/{name[:2]}/{name[2:]}.{origin}")
+
+    def _note(self, request_hash: str, origin: Origin) -> None:
+        """Hears of each reply that is read or written."""
 
 
 class ActionReplies(Replies):
@@ -48,19 +64,16 @@ class ActionReplies(Replies):
     def prefetch(self, request_hashes: Iterable[str]) -> None:
         """Ask the remote for many at once, where `get` would ask for one at a time."""
         if self._borrow and (new := set(request_hashes) - self._sought):
-            if (origin := self._borrow(new)) != "local":
-                self.origin = origin
+            self._borrow(new)
             self._sought |= new
 
     def get(self, request_hash: str) -> bytes | None:
         self.prefetch([request_hash])
-        if (reply := super().get(request_hash)) is not None:
-            self.used.add(request_hash)
-        return reply
+        return super().get(request_hash)
 
-    def put(self, request_hash: str, reply: bytes) -> None:
-        super().put(request_hash, reply)
+    def _note(self, request_hash: str, origin: Origin) -> None:
         self.used.add(request_hash)
+        self.origin = least_trusted(self.origin, origin)
 
 
 def _checksum(request_hash: str, reply: bytes) -> bytes:

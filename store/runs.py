@@ -4,11 +4,12 @@ from pathlib import Path
 
 import msgspec
 
-from store.actions import Record
+from store.actions import Origin, Record
 from store.digests import ActionKey, Digest, Ref, decode, digest_of, encode, refs_in
 from store.disk import files_below, write_whole
 from store.errors import Error
 from store.objects import Tree
+from store.trust import is_trusted
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -29,6 +30,11 @@ class Run(msgspec.Struct, frozen=True):
     recipe: Ref[bytes]  # What the program above needs to make the run again.
     inputs: Ref[Tree]
     whole: ActionKey | None = None  # The action that stands for the whole build, if one does.
+    origin: Origin = "local"
+
+    @property
+    def is_trusted(self) -> bool:
+        return is_trusted(self.origin)
 
     def objects(self, steps: list[Step]) -> set[Digest]:
         """All that the run and the steps of its trace mention."""
@@ -58,7 +64,8 @@ class Runs:
         """The run whose id, or the random part that ends it, starts so."""
         if exact := self.get(prefix):
             return exact
-        found = [run for run in self.all() if run.id.startswith(prefix) or _tail(run).startswith(prefix)]
+        runs = self.all() if prefix else []  # As from a shell variable that was never set.
+        found = [run for run in runs if run.id.startswith(prefix) or _tail(run).startswith(prefix)]
         if len(found) != 1:
             cause = f"{len(found)} runs match" if found else "there is no such run in this store"
             raise Error.at(prefix, cause, "`bfcl log` lists the runs.")
@@ -71,10 +78,10 @@ class Runs:
     def read(path: Path) -> Run | None:
         try:
             run: Run = decode(path.read_bytes(), Run)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             return None
         return run
 
 
 def _tail(run: Run) -> str:
-    return run.id.rpartition("-")[2]
+    return run.id.replace(":", "-").rpartition("-")[2]

@@ -10,29 +10,26 @@ from store.actions import Action, Record
 from store.digests import REF_PREFIX, ActionKey, Digest, Ref
 from store.local import Store
 from store.objects import Damaged, Objects, Tree
+from store.trust import KEY_VARIABLE, is_trusted
 
 Observe = Callable[[str], str]  # The present value of a discovered input, by its name.
 
 
 class Rebuilder:
-    """With `signed_only`, what was once taken from a remote without a key no longer stands."""
-
-    def __init__(self, store: Store, observe: Observe, *, signed_only: bool = False) -> None:
-        self._signed_only = signed_only
+    def __init__(self, store: Store, observe: Observe) -> None:
         self._store = store
         self._observe = cache(observe)
         self._wary = False
 
     def reusable(self, key: ActionKey) -> Record | None:
         record = self._store.actions.get(key)
-        if record is None or not self.holds(record) or not self._has(record.outputs):
+        if record is None or not self.holds(record) or not self._has(record.made()):
             return None
         self._store.actions.touch(key)
         return record
 
     def holds(self, record: Record) -> bool:
-        is_trusted = not (self._signed_only and record.origin == "unsigned_remote")
-        return is_trusted and not any(self.outdated(record.discovered))
+        return is_trusted(record.origin) and not any(self.outdated(record.discovered))
 
     def outdated(self, discovered: dict[str, str]) -> Iterator[str]:
         """The discovered inputs that are not, here and now, what the action saw."""
@@ -45,6 +42,8 @@ class Rebuilder:
     def explain(self, action: Action, before: Record | None) -> list[str]:
         """Why an action must run, given the record of what stood in its place."""
         if same := self._store.actions.get(action.key()):
+            if not is_trusted(same.origin):
+                return [f"it was taken from a remote without {KEY_VARIABLE}"]
             return list(self.outdated(same.discovered)) or ["its output is missing from the store"]
         if before is None:
             return ["new"]

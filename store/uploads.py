@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from store.actions import Record, seal
+from store.actions import Origin, Record, seal
 from store.connection import Connection
 from store.digests import ActionKey, Digest, Ref, encode
 from store.engine import Progress
@@ -15,6 +15,7 @@ from store.errors import Error
 from store.local import Store
 from store.runs import Run
 from store.transfers import Transfers, action_name, object_name, reply_name, run_name
+from store.trust import KEY_VARIABLE, is_trusted
 
 
 class Uploads(Transfers):
@@ -36,10 +37,7 @@ class Uploads(Transfers):
     def actions(self, keys: Iterable[ActionKey], progress: Progress | None = None) -> None:
         """Only what the cache holds, so never a mishap's result or one that a check has evicted."""
         records = list(filter(None, map(self.store.actions.get, keys)))
-        remote = self.connection.remote
-        if remote.has_key and any(record.origin == "unsigned_remote" for record in records):
-            cause = "would sign results that were taken from a remote without the key"
-            raise Error.at("BFCL_REMOTE_KEY", cause, "Build again with the key set, and push that run.")
+        _vouch_for(record.origin for record in records)
         self.objects([digest for record in records for digest in record.made()], progress)
         asking = [
             record for record in records if record.replies and self.store.objects.has(record.replies.digest)
@@ -53,6 +51,7 @@ class Uploads(Transfers):
         self.each("upload replies", self._reply, request_hashes, progress)
 
     def run(self, run: Run, progress: Progress | None = None) -> None:
+        _vouch_for([run.origin])
         steps = self.store.objects.get(run.trace)
         self.objects(run.objects(steps), progress)
         self.actions(run.keys(steps), progress)
@@ -79,7 +78,7 @@ class Uploads(Transfers):
         return None if reply is None else self._entry(reply_name(request_hash), reply)
 
     def _run(self, run: Run) -> int | None:
-        return self._entry(run_name(run.id), encode(replace(run, directory="")))
+        return self._entry(run_name(run.id), encode(replace(run, directory="", origin="local")))
 
     def _entry(self, name: str, body: bytes) -> int | None:
         if not self._lacks(name, body):
@@ -89,6 +88,12 @@ class Uploads(Transfers):
 
     def _lacks(self, name: str, body: bytes) -> bool:
         return self.connection.read(name) != body
+
+
+def _vouch_for(origins: Iterable[Origin]) -> None:
+    if not all(map(is_trusted, origins)):
+        cause = "would sign results that were taken from a remote without the key"
+        raise Error.at(KEY_VARIABLE, cause, "Build again with the key set, and push that run.")
 
 
 def _entry_of(record: Record) -> tuple[str, bytes]:

@@ -72,7 +72,7 @@ class View:
         try:
             self._remembered_at = self._memory_path.stat().st_mtime_ns
             self._memory: _Memory = decode(self._memory_path.read_bytes(), _Memory)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             self._remembered_at, self._memory = 0, _Memory()
 
     @property
@@ -84,14 +84,22 @@ class View:
     def is_sealed(self) -> bool:
         return (self.root / self._seal).exists()
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether nothing says that we have written here before."""
+        return not (self.is_sealed or (self.root / _LOCK).exists())
+
+    def owned(self) -> list[str]:
+        return sorted(filter(self._owns, files_below(self.root)))
+
     def differing(self, files: dict[str, File]) -> list[str]:
         return [name for name, file in files.items() if self._digest(name) != file.content.digest]
 
     def show(self, files: dict[str, File], run_id: str | None = None) -> Changes:
         """Make the directory hold exactly these files, touching only what differs."""
         shutil.rmtree(self.root / _STAGING, ignore_errors=True)
-        strays = [name for name in files_below(self.root) if name not in files and self._owns(name)]
-        changes = Changes(self.differing(files), sorted(strays))
+        strays = [name for name in self.owned() if name not in files]
+        changes = Changes(self.differing(files), strays)
         # Where nothing is left of what was shown, the directory is new rather than harmed.
         if any((self.root / name).exists() for name in self._memory.files):
             shown = {name: seen.digest for name, seen in self._memory.files.items()}
@@ -108,6 +116,9 @@ class View:
         return changes
 
     def _replace(self, files: dict[str, File], strays: list[str]) -> None:
+        for name in files:
+            if (path := self.root / name).is_dir() and not path.is_symlink() and not self._owns(f"{name}/"):
+                raise Error.at(path, "is a folder, where a file must go", "Move it away.", status=FAILURE)
         staged = {name: self.root / _STAGING / str(number) for number, name in enumerate(files)}
         for name, file in files.items():
             self._store.objects.copy(file.content, staged[name])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
-from bfcl.api.workspace import Workspace
+from bfcl.api.workspace import Workspace, noting_discoveries
 from bfcl.targets.context import Build
 from bfcl.targets.walk import begin, placed
 from store.errors import Error, Problem
@@ -29,7 +29,7 @@ def examine(workspace: Workspace, look: Callable[[Draft], T]) -> T:
     engine = workspace.engine
 
     def attempt() -> T:
-        with engine.scheduler() as scheduler:
+        with engine.scheduler() as scheduler, noting_discoveries(scheduler):
             draft = Draft(workspace, begin(workspace.request("prepare"), scheduler, engine.store.objects))
             try:
                 return look(draft)

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct, field
@@ -14,12 +15,14 @@ from bfcl.api.workspace import (
     Overrides,
     StrPath,
     Workspace,
+    check_destination,
     fulfil,
     open_engine,
+    publication_view,
     stage_named,
     whole_action,
 )
-from bfcl.targets.results import Funnel, Halted, Request
+from bfcl.targets.results import Built, Funnel, Halted, Request
 from rules.config.loading import load_config
 from store.engine import Effort, Progress
 from store.errors import FAILURE, Error, Problem, refuse
@@ -84,7 +87,7 @@ def build(
     """Bring a config's experiment directory up to date, running only what is stale.
 
     `target` is `prepare`, a stage or `generate`. `overrides` maps dotted config keys to values.
-    `skip_until` refuses to build unless the checkpoints before that stage verify. `check` reruns
+    `skip_until` publishes only what follows from the checkpoints before that stage. `check` reruns
     cached actions, and replaces any whose output differs.
 
     Results are taken from `remote`, else `BFCL_REMOTE`, and go there only with `push`. `cluster` is the
@@ -102,6 +105,7 @@ def build(
     ) as engine:
         workspace = Workspace.open(loaded, engine)
         stage = workspace.stage(target)
+        check_destination(publication_view(engine.store, loaded.experiment_dir))
         try:
             with workspace.placing_problems(), sole_writer(loaded.experiment_dir):
                 engine.repairing(partial(_attempt, workspace, stage, skip_until, push, result))
@@ -132,17 +136,14 @@ def _attempt(
     workspace: Workspace, stage: str, skip_until: str | None, push: bool, result: BuildResult
 ) -> None:
     request, publisher = workspace.request(stage), Publisher(workspace)
-    if "endpoint" in request.pack.roles:
-        from rules.oracle.transports import confirm_endpoint
-
-        confirm_endpoint(request.pack, workspace.engine.store.objects)
-    if skip_until:
-        _check_resumable(workspace, request, stage_named(skip_until, workspace.config, "skip_until"))
+    skipped = _verified_before(skip_until, workspace, request) if skip_until else []
     try:
         built, trace = fulfil(request, workspace.engine, workspace.config.experiment_dir)
     except Halted as halted:
         publisher.show_failure(halted)
         raise
+    if skipped:
+        _check_unchanged(skipped, workspace, built)
     shown = publisher.show(request, built, trace)
     result.status = "built" if shown.changes or workspace.engine.effort.executed else "up_to_date"
     result.run_id, result.funnel, result.restored = shown.run_id, built.funnel, shown.changes.restored
@@ -154,17 +155,30 @@ def _attempt(
         result.pushed = push_build(workspace.engine, whole_action(request).key(), trace, shown.run_id)
 
 
-def _check_resumable(workspace: Workspace, request: Request, stage: str) -> None:
+def _verified_before(word: str, workspace: Workspace, request: Request) -> list[str]:
+    """The stages before this one, once their checkpoints have verified."""
     from bfcl.targets.table import stages_through
     from bfcl.targets.walk import identity
     from rules.publish.checkpoints import chain_faults
 
-    settings = request.recipe.settings
+    settings, stage = request.recipe.settings, stage_named(word, workspace.config, "skip_until")
     if stage not in stages_through(request.target, settings):
         raise Error.at("skip_until", f"{stage} comes after the target", "Name an earlier stage.")
     present = identity(request, workspace.engine.store.objects)
     del present["generation_config_hash"]  # How a config is spelled makes no difference to a stage.
-    faults = chain_faults(workspace.config.experiment_dir, stages_through(stage, settings)[1:-1], present)
+    skipped = stages_through(stage, settings)[1:-1]
+    _refuse_checkpoints(chain_faults(workspace.config.experiment_dir, skipped, present))
+    return skipped
+
+
+def _check_unchanged(skipped: list[str], workspace: Workspace, built: Built) -> None:
+    from rules.publish.checkpoints import outdated
+
+    files = workspace.engine.store.objects.get(built.files).files
+    _refuse_checkpoints(outdated(workspace.config.experiment_dir, skipped, files))
+
+
+def _refuse_checkpoints(faults: Iterator[tuple[Path, str]]) -> None:
     refuse(
         (
             Problem(str(folder), cause, "Build without skip_until to make it again.")

@@ -21,6 +21,7 @@ from bfcl.targets.results import Request
 from bfcl.targets.table import TARGETS, stages_through
 from bfcl.targets.walk import begin, placed
 from rules.config.loading import load_config
+from rules.publish.names import MANIFEST
 from store.actions import Record
 from store.digests import decode
 from store.errors import Error
@@ -50,8 +51,13 @@ class Forecast(Struct, frozen=True):
     changed_keys: list[str]
     stages: list[StageForecast]
     model_requests: int = 0
+    unshown_files: list[str] = []  # Missing or altered in the experiment directory, if nothing is stale.
+    warnings: list[str] = []
 
     def __str__(self) -> str:
+        if self.unshown_files:
+            names = _listed(Counter(self.unshown_files)).removeprefix(" of ")
+            return f"Nothing is stale, but the experiment directory lacks or has altered {names}."
         lines = [f"changed: {each}" for each in (*self.changed_files, *self.changed_keys)]
         for stage in self.stages:
             lines.append(f"{stage.stage:<18} {_STATES[stage.state]}")
@@ -113,8 +119,26 @@ def _forecast(workspace: Workspace, target: str) -> Forecast:
     files = differences(repr(last.pack.files), repr(request.pack.files), objects) if last else []
     keys = differences(last.recipe.written, request.recipe.written, objects) if last else []
     requests = sum(build.model_requests.values())
-    status: Literal["up_to_date", "stale"] = "stale" if stale or requests or files or keys else "up_to_date"
-    return Forecast(status, [workspace.layout.place(name) for name in files], keys, forecasts, requests)
+    is_stale = stale or requests or files or keys
+    unshown = [] if is_stale or target != "final_output" else _unshown(workspace)
+    return Forecast(
+        "stale" if is_stale or unshown else "up_to_date",
+        [workspace.layout.place(name) for name in files],
+        keys,
+        forecasts,
+        requests,
+        unshown,
+        list(filter(None, [engine.warning()])),
+    )
+
+
+def _unshown(workspace: Workspace) -> list[str]:
+    store = workspace.engine.store
+    view = publication_view(store, workspace.config.experiment_dir)
+    with suppress(Damaged):
+        if run := store.runs.get(view.run_id or ""):
+            return view.differing(store.objects.get(run.files).files)
+    return [] if view.is_sealed else [MANIFEST]
 
 
 def _last_run(workspace: Workspace) -> tuple[Request | None, dict[tuple[str, str, str], Record]]:

@@ -151,6 +151,7 @@ def _stored_pack(store: Store, pack_hash: str, target: Objects) -> Snapshot | No
         with suppress(Damaged, msgspec.DecodeError):
             if (
                 run.kind == "generation"
+                and run.is_trusted
                 and f"sha256:{fingerprint(tree := store.objects.get(run.inputs))}" == pack_hash
             ):
                 request: Request = decode(store.objects.get(run.recipe), Request)

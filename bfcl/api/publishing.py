@@ -45,7 +45,8 @@ class Publisher:
         objects, runs = self._store.objects, self._store.runs
         tree, known = objects.put_tree(files), runs.get(run_id := manifest["run_id"])
         # Recorded first, so that whatever is on disk can be restored.
-        if known is None or (known.files, known.trace) != (tree, trace):
+        origin = self._workspace.engine.effort.origin
+        if known is None or (known.files, known.trace, known.origin) != (tree, trace, origin):
             recipe, directory = objects.put(encode(request)), str(self._view.root)
             runs.put(
                 Run(
@@ -58,6 +59,7 @@ class Publisher:
                     recipe,
                     request.pack.files,
                     whole_action(request).key(),
+                    origin,
                 )
             )
         return Shown(self._view.show(files, run_id), run_id)
@@ -89,7 +91,12 @@ class Publisher:
                 isinstance(runtime := stamp["runtime"], dict)
                 and runtime.get("pipeline_source_hash") == _source_hash()
             )
-            if manifest == body and is_this_program and all(stamp.values()):
+            if (
+                manifest == body
+                and is_this_program
+                and all(stamp.values())
+                and isinstance(stamp["run_id"], str)
+            ):
                 return stamp, self._store.objects.put_file(data)
         stamp = _stamp(self._workspace.config.settings.expt_name, body["prompt_bundle_hash"])
         stamp["runtime"]["results_from"] = self._workspace.engine.effort.origin

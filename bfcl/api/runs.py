@@ -7,16 +7,19 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bfcl.api.workspace import StrPath, opened_store, publication_view
-from rules.publish.names import MANIFEST, PUBLISHED
+from bfcl.api.workspace import StrPath, check_destination, opened_store, publication_view
+from rules.canonical import Json
+from rules.evaluate.names import EVAL_MANIFEST
+from rules.publish.names import MANIFEST, PUBLISHED, is_model_cache, stage_file
 from rules.translate.names import TRANSLATION_MANIFEST, is_table, translation_view
 from store.errors import FAILURE, Error
 from store.local import Store
 from store.objects import Damaged
 from store.runs import Run
-from store.views import sole_writer
+from store.trust import KEY_VARIABLE
+from store.views import View, sole_writer
 
-_VIEWS = {"generation": publication_view, "translation": translation_view}
+_ID_KEYS = {MANIFEST: "run_id", TRANSLATION_MANIFEST: "translation_id", EVAL_MANIFEST: "eval_run_id"}
 
 
 class LoggedRun(Struct, frozen=True):
@@ -40,15 +43,22 @@ def log(directory: StrPath | None = None, *, store: StrPath | None = None) -> li
 
 
 def restore(run: str, directory: StrPath | None = None, *, store: StrPath | None = None) -> LoggedRun:
-    """Bring a publication or translation back, byte for byte, where it was made or in another directory."""
+    """Bring a run back, byte for byte, where it was made or in another directory."""
     with opened_store(store) as opened:
         found = opened.runs.find(run)
-        if found.kind not in _VIEWS:
-            raise Error.at(run, f"is the run of one {found.kind}", "Only benchmarks can be restored.")
+        if not found.is_trusted:
+            cause = f"was taken from a remote without {KEY_VARIABLE}"
+            raise Error.at(
+                found.id, cause, "Pull or build it again, now that the key is set.", status=FAILURE
+            )
         folder = Path(directory or found.directory).resolve()
         try:
+            check_destination(view := _view(found, opened, folder))
             with sole_writer(folder):
-                _VIEWS[found.kind](opened, folder).show(opened.objects.get(found.files).files, found.id)
+                files = opened.objects.get(found.files).files
+                if found.kind == "generation":
+                    _check_model_caches(folder, json.loads(opened.objects.get(files[MANIFEST].content)))
+                view.show(files, found.id)
         except Damaged:
             mend = "Build it again from the same inputs, or pull it from a remote."
             raise Error.at(found.id, "the store has lost files of this run", mend, status=FAILURE) from None
@@ -56,10 +66,31 @@ def restore(run: str, directory: StrPath | None = None, *, store: StrPath | None
 
 
 def shown_run_id(directory: Path) -> str | None:
-    for manifest, key in ((MANIFEST, "run_id"), (TRANSLATION_MANIFEST, "translation_id")):
+    for manifest, key in _ID_KEYS.items():
         with suppress(OSError, ValueError, LookupError, TypeError):
             return str(json.loads((directory / manifest).read_bytes())[key])
     return None
+
+
+def _view(run: Run, store: Store, folder: Path) -> View:
+    if run.kind != "evaluation":
+        return (translation_view if run.kind == "translation" else publication_view)(store, folder)
+    # Its files include the caches of replies, and those of another run must never be replaced.
+    if shown_run_id(folder) != run.id and any(folder.glob("[!.]*")):
+        raise Error.at(folder, "is not empty", "Restore an evaluation to a new directory, with --to.")
+    return View(store, folder, seal=EVAL_MANIFEST, owns=lambda _: False)
+
+
+def _check_model_caches(folder: Path, manifest: Json) -> None:
+    """They stay as they are, so the manifest would not verify beside one that was begun anew."""
+    from rules.models.role_cache import prefix_hash
+
+    for key, listed in manifest["artifacts"].items():
+        path = folder / stage_file(f"{key}.jsonl")
+        is_pinned = is_model_cache(path.name) and path.exists()
+        if is_pinned and prefix_hash(path, listed["bytes"]) != listed["content_hash"]:
+            mend = "Move it away, or restore to another directory with --to."
+            raise Error.at(path, "is not the cache that this run was made with", mend, status=FAILURE)
 
 
 def _logged(run: Run, store: Store) -> LoggedRun:

@@ -53,6 +53,8 @@ def serve(
         raise Error.at(
             host, "is open to other machines, and no token is set", "Name a variable in --token-env."
         )
+    if key and not certificate:
+        raise Error.at(key, "is a key with no certificate", "Give that too, with --certificate.")
     token = secret_in(token_env) if token_env else None
     with opened_store(store) as opened, ExitStack() as stack:
         spec, expected = _load(Path(pack), opened.objects)

@@ -1,7 +1,7 @@
 """`bfcl cache push` and `pull`, and the push that ends a build or a translation with `--push`."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -109,12 +109,13 @@ def _shown_run(store: Store, config: StrPath) -> Run:
 
 
 def _run_named(name: str, downloads: Downloads) -> Run:
-    try:
-        return downloads.store.runs.find(name)
-    except Error:
-        # The directory is ours to choose: `bfcl restore` writes there.
-        if run := downloads.find_run(name, Path(Path(name).name).resolve()):
-            return run
+    directory = Path(Path(name).name).resolve()  # It is ours to choose: `bfcl restore` writes there.
+    with suppress(Error):
+        if (held := downloads.store.runs.find(name)).is_trusted:
+            return held
+        name, directory = held.id, Path(held.directory)
+    if run := downloads.find_run(name, directory):
+        return run
     remote = downloads.connection.remote
     if remote.rejected:
         cause, mend = f"its entry for the run {name} is {remote.distrusted}", "Push the run again."

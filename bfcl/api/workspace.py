@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from rules.config.loading import Config
 from rules.documents.text import read_file, suggestion
 from rules.oracle.outside import observe
 from rules.pack.snapshot import Layout, locate
-from rules.publish.names import MANIFEST, STAGES, is_built
+from rules.publish.names import MANIFEST, STAGES, is_built, stage_file
 from store.actions import Action
 from store.digests import Digest, Ref, encode
 from store.engine import Cluster, Engine, Mode, Progress
@@ -41,6 +41,20 @@ DEFAULT_CONFIG = "bfcl.yaml"
 _CONFIG_KEY = re.compile(
     r"(oracle_runtime|reference_benchmark|lineage|exports|surface_\w+|task_generation|semantic_\w+)(\.\w+)+"
 )
+
+
+# One set for each `watch` in progress, which learns from builds what else to look at.
+watchers: list[set[str]] = []
+
+
+def _tell_watchers(discovered: Iterable[str]) -> None:
+    for names in watchers:
+        names.update(discovered)
+
+
+def _observe(name: str) -> str:
+    _tell_watchers([name])
+    return observe(name)
 
 
 def program_digest() -> Digest:
@@ -75,8 +89,9 @@ def open_engine(
     if jobs is not None and jobs < 1:
         raise Error.at("jobs", f"is {jobs}", "Make it at least 1.")
     with opened_store(root) as opened:
-        rebuilder = Rebuilder(opened, observe, signed_only=bool(remote and remote.has_key))
-        engine = Engine(opened, rebuilder, source_digest(rules, store), jobs, mode, progress)
+        engine = Engine(
+            opened, Rebuilder(opened, _observe), source_digest(rules, store), jobs, mode, progress
+        )
         engine.remote = remote
         engine.cluster = Cluster(cluster, (rules.__name__, store.__name__)) if cluster else None
         with closing(engine):
@@ -85,6 +100,13 @@ def open_engine(
 
 def publication_view(opened: Store, directory: Path) -> View:
     return View(opened, directory, seal=MANIFEST, owns=is_built)
+
+
+def check_destination(view: View) -> None:
+    """Someone's own folder may well have an `exports/`, which showing a run there would empty."""
+    if view.is_foreign and not (view.root / stage_file("")).is_dir() and (names := view.owned()):
+        cause = f"holds {names[0]}, which bfcl did not write and would remove"
+        raise Error.at(view.root, cause, "Move that away, or choose another directory.")
 
 
 def stage_named(word: str, config: Config, where: str) -> str:
@@ -127,7 +149,12 @@ class Workspace:
             from rules.quality.embedding_model import snapshot_weights
 
             weights = snapshot_weights(self.config, objects)
-        return Request(self.config.recipe(), self.layout.snapshot(objects), stage, weights, self._samples())
+        pack = self.layout.snapshot(objects)
+        if "endpoint" in pack.roles and self.engine.mode != "dry":
+            from rules.oracle.transports import confirm_endpoint
+
+            confirm_endpoint(pack, objects)
+        return Request(self.config.recipe(), pack, stage, weights, self._samples())
 
     def _samples(self) -> Ref[bytes] | None:
         if (reference := self.config.settings.reference_benchmark) is None:
@@ -177,9 +204,20 @@ def fulfil(request: Request, engine: Engine, directory: Path | None = None) -> t
         from store.maintenance import sweep_sessions
 
         sweep_sessions(engine.store)
-        return walk(request, scheduler, engine.store.objects, directory)
+        with noting_discoveries(scheduler):
+            return walk(request, scheduler, engine.store.objects, directory)
 
     return engine.whole(whole_action(request), Built, build, reuse=not _has_roles(request))
+
+
+@contextmanager
+def noting_discoveries(scheduler: "Scheduler") -> Iterator[None]:
+    """Of the actions that ran too, and even if the build fails: the mend may be outside the pack."""
+    try:
+        yield
+    finally:
+        for step in scheduler.trace():
+            _tell_watchers(step.record.discovered)
 
 
 def is_fulfilled(request: Request, engine: Engine) -> bool:

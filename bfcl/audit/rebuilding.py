@@ -10,7 +10,7 @@ from bfcl.api.workspace import fulfil, program_digest
 from bfcl.audit.releases import Publication
 from bfcl.targets.results import Request
 from rules.canonical import Json
-from rules.publish.checkpoints import FOLDER, file_hash
+from rules.publish.checkpoints import FOLDER, JUDGE_USAGE, file_hash
 from rules.publish.names import MANIFEST, is_model_cache, stage_file
 from store.actions import ActionCache
 from store.digests import decode
@@ -19,8 +19,6 @@ from store.engine import Engine
 from store.errors import FAILURE, Error, Problem, refuse
 from store.objects import Damaged, File
 from store.staleness import differences
-
-_USAGE = stage_file("surface_judge_cache_usage.json")  # It says which replies were at hand, so it varies.
 
 
 class Rebuilt(Struct, frozen=True):
@@ -37,7 +35,7 @@ def rebuild(directory: Path, engine: Engine) -> Rebuilt:
     publication = Publication(store.objects, None, directory)
     mend = f"`bfcl cache pull {publication.id}` fetches them."
     lacking = Error.at(directory, f"the store {store.root} lacks this run's inputs", mend, status=FAILURE)
-    if not (run := store.runs.get(publication.id)):
+    if not ((run := store.runs.get(publication.id)) and run.is_trusted):
         raise lacking
     store.actions = ActionCache(store.scratch / "actions", store.scratch)
     try:
@@ -48,7 +46,7 @@ def rebuild(directory: Path, engine: Engine) -> Rebuilt:
         raise lacking from None
     is_same_program = publication.manifest.runtime.get("pipeline_source_hash") == f"blake3:{program_digest()}"
     files = store.objects.get(built.files).files
-    files.pop(_USAGE, None)
+    files.pop(stage_file(JUDGE_USAGE), None)
     if not (is_same_program and (directory / FOLDER).exists()):  # A copy may leave the checkpoints out.
         files = {name: file for name, file in files.items() if not name.startswith(FOLDER)}
     assert built.manifest

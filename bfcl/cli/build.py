@@ -30,7 +30,7 @@ from store.errors import FAILURE, Error
 )
 @click.option("--check", is_flag=True, help="Rerun cached actions, and evict any whose output differs.")
 @click.option("--preview", is_flag=True, help="Show one conversation of each template, and publish nothing.")
-@click.option("--watch", is_flag=True, help="Build again whenever the config or the pack changes.")
+@click.option("--watch", is_flag=True, help="Build again whenever an input changes.")
 @_options.store
 @_options.remote
 @click.option(
@@ -62,12 +62,11 @@ def command(
         raise click.UsageError(
             "--preview takes no target, --dry-run, --check, --skip-until, --push or --cluster."
         )
-    once = (
-        _previewer(config, options, as_json) if preview else partial(_build, config, target, options, as_json)
-    )
-    if dry_run:
-        _dry_run(config, target, options, as_json)
-    elif watch:
+    if dry_run and watch:
+        raise click.UsageError("--dry-run does not go with --watch.")
+    do = _dry_run if dry_run else _build
+    once = _previewer(config, options, as_json) if preview else partial(do, config, target, options, as_json)
+    if watch:
         for _ in bfcl.watch(config, overrides=options["overrides"]):
             once()
             say("Watching for changes. Ctrl-C stops.")
@@ -127,11 +126,14 @@ def _summarize(result: BuildResult) -> None:
     )
 
 
-def _dry_run(config: str, target: str | None, options: dict[str, Any], as_json: bool) -> None:
+def _dry_run(config: str, target: str | None, options: dict[str, Any], as_json: bool) -> int:
     forecast = bfcl.dry_run(
         config, target, **{key: options[key] for key in ("overrides", "jobs", "store", "remote")}
     )
+    for warning in forecast.warnings:
+        say(warning, label="warning:", color="yellow")
     if as_json:
         out_json(forecast)
     else:
         out(str(forecast))
+    return 0

@@ -73,9 +73,12 @@ def fsck(store: str | None, as_json: bool) -> None:
         say(f"Removed {len(found.removed_actions):,} actions that were damaged or had lost an output.")
     for run_id in found.incomplete_runs:
         say(f"The run {run_id} has lost files. Building from the same inputs makes them again.")
+    if found.unreadable_runs:
+        say(f"Removed {found.unreadable_runs:,} runs that could not be read. A build records its run again.")
     if as_json:
         out_json(found)
-    sys.exit(FAILURE if found.damaged_objects or found.removed_actions or found.incomplete_runs else 0)
+    faults = found.damaged_objects, found.removed_actions, found.incomplete_runs, found.unreadable_runs
+    sys.exit(FAILURE if any(faults) else 0)
 
 
 @command.command()

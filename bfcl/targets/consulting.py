@@ -12,9 +12,11 @@ from rules.canonical import value_hash
 from rules.models.role_cache import RoleCache, prefix_hash
 from rules.models.roles import Answer, Answers, Ask, Model, Question, Questions, fault_key, recorded
 from rules.publish.names import stage_file
+from store.actions import Origin
 from store.digests import Ref
-from store.errors import Error
+from store.errors import FAILURE, Error
 from store.replies import Replies
+from store.trust import KEY_VARIABLE, is_trusted
 
 _CACHES = {"profile": "reference_profile", "paraphrase": "paraphrase", "surface_judge": "surface_judge"}
 
@@ -34,7 +36,8 @@ class Consultation:
         if (missing := keys - known.keys()) and (path := self._path) and path.exists():
             with closing(RoleCache(path)) as cache:
                 for key in missing:
-                    if answer := cache.answer(key, is_fatal=self.is_fatal):
+                    answer = cache.answer(key, is_fatal=self.is_fatal)
+                    if answer and not self._is_distrusted(key, answer):
                         known[key] = answer
                         replies.put(key, msgspec.json.encode(answer))
                     elif refusal := cache.noted(key, "refused"):
@@ -62,8 +65,10 @@ class Consultation:
             raise
         self._describe_model()
         if (path := self._path) and scheduler.engine.mode != "dry":
+            origin = asking.record.origin if asking.record else "local"
             with closing(RoleCache(path)) as cache:
-                answers = [self._merged(cache, *pair) for pair in zip(self.questions, answers, strict=True)]
+                pairs = zip(self.questions, answers, strict=True)
+                answers = [self._merged(cache, *pair, origin) for pair in pairs]
             pinned = {"content_hash": prefix_hash(path, size := path.stat().st_size), "bytes": size}
             self.build.sections.append({"artifacts": {path.stem: pinned}})
         if not (evidence := asking.record and asking.record.evidence):
@@ -83,18 +88,36 @@ class Consultation:
         for each in (question for ref in questions for question in self.build.objects.get(ref)):
             yield each.key(self.model, self.prompt) if each else None, each
 
-    def _merged(self, cache: RoleCache, questions: Ref[Questions], answers: Ref[Answers]) -> Ref[Answers]:
+    def _merged(
+        self, cache: RoleCache, questions: Ref[Questions], answers: Ref[Answers], origin: Origin
+    ) -> Ref[Answers]:
         """The cache gains what it lacks. Where the two differ it wins, so it gives the same rows anywhere."""
         merged: Answers = []
         for (key, question), answer in zip(
             self._keyed(questions), self.build.objects.get(answers), strict=True
         ):
             if key and (cached := cache.answer(key, is_fatal=self.is_fatal)):
+                if cached != answer and self._is_distrusted(key, cached):
+                    cause = f"holds answers that were taken from a remote without {KEY_VARIABLE}"
+                    mend = "Move it away and build again: the store has the replies that can be trusted."
+                    raise Error.at(self._path, cause, mend, status=FAILURE)
                 answer = cached
             elif key and question and answer:
+                self._keep_origin(key, answer, origin)
                 cache.add(key, self.model, question, answer)
             merged.append(answer)
         return self._put(merged)
+
+    def _keep_origin(self, key: str, answer: Answer, origin: Origin) -> None:
+        """The cache does not say where an answer came from, so the store must."""
+        if origin == "unsigned_remote" and answer.fault != "refused":
+            reply = msgspec.json.encode(answer)
+            if self._replies.get(key) != reply:
+                self._replies.put(key, reply, origin)
+
+    def _is_distrusted(self, key: str, answer: Answer) -> bool:
+        reply = None if is_trusted("unsigned_remote") else self._replies.of_origin(key, "unsigned_remote")
+        return reply is not None and msgspec.json.decode(reply, type=Answer) == answer
 
     def _keep_so_far(self) -> None:
         """After a failure, since the store may not outlive the job that ran the build."""

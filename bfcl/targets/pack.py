@@ -5,7 +5,8 @@ import msgspec
 from bfcl.targets.context import Build, node
 from rules.generate.prepare import Prepare, Prepared
 from rules.generate.wording import SurfaceSettings, Voice
-from rules.oracle.spec import Limits, OracleSpec
+from rules.oracle.spec import Code, Limits, OracleSpec
+from store.errors import FAILURE, Error
 
 
 @node
@@ -17,7 +18,23 @@ def prepared(build: Build) -> Prepared:
         surface.prevent_tool_name_leakage,
         build.settings.is_smoke_run,
     )
-    return build.scheduler.run("prepare", Prepare(build.request.pack, settings))
+    made = build.scheduler.run("prepare", Prepare(build.request.pack, settings))
+    if not _is_of_pack(made.code, build):
+        cause = "its cached result names code that is not in the pack"
+        mend = "Replace it with `bfcl build --check --push`, and find out who can write to the remote."
+        raise Error.at("prepare", cause, mend, status=FAILURE)
+    return made
+
+
+def _is_of_pack(code: Code, build: Build) -> bool:
+    """A remote's record may lie, and this one says what will run. Only the fixtures are ever rewritten."""
+    pack = build.request.pack
+    own = build.objects.get(pack.files).files
+    fixtures = own.get(code.fixtures or "")
+    return code == Code.of(code.files, pack.roles) and all(
+        name in own and own[name] in (file, fixtures)
+        for name, file in build.objects.get(code.files).files.items()
+    )
 
 
 def voice(build: Build) -> Voice:

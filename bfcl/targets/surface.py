@@ -10,6 +10,7 @@ from bfcl.targets.shards import Pipeline, Shard, tabulate
 from bfcl.targets.tasks import originals, paraphrases, pipeline
 from rules.canonical import Json, content_hash
 from rules.models.roles import Model
+from rules.publish.checkpoints import JUDGE_USAGE
 from rules.publish.names import stage_file
 from rules.quality.surface_judge import (
     PROMPT,
@@ -68,7 +69,7 @@ def _judged(build: Build, judge: Model, checked: Assessments) -> Assessments:
     usage = build.scheduler.start(
         "model_usage", CacheUsage(list(asked.values()), judge, build.objects.put(sorted(fresh)))
     )
-    build.emit("model_usage", {stage_file("surface_judge_cache_usage.json"): usage})
+    build.emit("model_usage", {stage_file(JUDGE_USAGE): usage})
     return tasks.each(
         STAGE,
         lambda shard: ApplyVerdicts(shard.template.traits, checked[shard], asked[shard].answers, may_drop),

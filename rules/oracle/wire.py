@@ -49,16 +49,17 @@ class Wire:
                 "Raise max_request_bytes.",
             )
         try:
-            status, text = self._send(method, route, content, seconds, doing)
+            status, reply = self._send(method, route, content, seconds, doing)
         except httpx.TimeoutException:
             raise Fault("timeout", f"{doing} ran past its time limit") from None
         except httpx.HTTPError as error:
             raise Fault("outage", self._redacted(f"{doing}: {type(error).__name__}: {error}")) from None
         if not 200 <= status < 300:
+            text = reply.decode("utf-8-sig", errors="replace")
             raise self._refusal(
                 status, f"{doing}: HTTP {status}: {' '.join(self._redacted(text).split())[:_QUOTED]}"
             )
-        return self._decoded(text or "null", doing)
+        return self._decoded(reply or b"null", doing)
 
     def check_identity(self, stated: Any) -> None:
         found, pinned = normal_identity(stated) if isinstance(stated, dict) else {}, self.endpoint.identity
@@ -82,7 +83,7 @@ class Wire:
 
     def _send(
         self, method: str, route: str, content: bytes | None, seconds: float, doing: str
-    ) -> tuple[int, str]:
+    ) -> tuple[int, bytes]:
         deadline, body = time.monotonic() + seconds, bytearray()
         headers = {"Content-Type": "application/json"} if content else {}
         url = f"{self.endpoint.url}/v1/{route}"
@@ -96,7 +97,7 @@ class Wire:
                     raise Fault("not_json", f"{doing}: the reply is larger than max_response_bytes")
                 if time.monotonic() > deadline:  # httpx times each read, so a trickle would never end.
                     raise httpx.ReadTimeout("timed out")
-        return response.status_code, body.decode("utf-8-sig", errors="replace")
+        return response.status_code, bytes(body)
 
     @contextmanager
     def _client(self) -> Iterator[httpx.Client]:
@@ -117,12 +118,12 @@ class Wire:
             )
         return Fault("timeout" if status == 504 else "outage" if status in _BUSY else "raised", detail)
 
-    def _decoded(self, text: str, doing: str) -> Any:
+    def _decoded(self, reply: bytes, doing: str) -> Any:
         try:
-            value = json.loads(text)
+            value = json.loads(reply.decode("utf-8-sig"))
             spelled = canonical(value).encode().decode()
         except (ValueError, RecursionError):
-            raise Fault("not_json", f"{doing}: the reply is not JSON") from None
+            raise Fault("not_json", f"{doing}: the reply is not JSON in UTF-8") from None
         if any(secret in spelled for secret in self._secrets if len(secret) >= _DISTINCTIVE):
             raise Fault("raised", f"{doing}: the reply holds a credential, so it was discarded")
         return value

@@ -135,12 +135,12 @@ def _faults(endpoint: Endpoint) -> Iterator[tuple[str, str, str]]:
 def _is_sound(url: str) -> bool:
     try:
         parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna").decode()  # As the socket will, which `a..b` fails.
         is_plain = (
             url.isprintable() and not set("?# ") & set(url) and "@" not in parts.netloc and parts.port != 0
         )
     except ValueError:
         return False
-    host = parts.hostname or ""
     return (
         is_plain
         and bool(host)

@@ -14,6 +14,7 @@ from store.rule import Rule, Work
 CONTRACT = "bfcl-generation-checkpoint/1.0"
 STATE_CONTRACT = "bfcl-generation-state/1.0"
 FOLDER = "stage_cache/checkpoints"
+JUDGE_USAGE = "surface_judge_cache_usage.json"  # It says which replies were at hand, so it varies.
 
 
 class Completed(msgspec.Struct, frozen=True):
@@ -99,6 +100,17 @@ def chain_faults(directory: Path, stages: list[str], identity: dict[str, str]) -
             yield folder, f"the checkpoint {cause}"
             return
         parent = link
+
+
+def outdated(directory: Path, stages: list[str], files: dict[str, File]) -> Iterator[tuple[Path, str]]:
+    """The first of these checkpoints whose stage has now made other files, as after an outside edit."""
+    for stage in stages:
+        for name, file in files.items():
+            folder, _, artifact = name.partition("/artifacts/")
+            is_fixed = folder == f"{FOLDER}/{stage}" and artifact != JUDGE_USAGE
+            if is_fixed and file_hash(directory / name) != file.content_hash:
+                yield directory / folder, f"the checkpoint is out of date: {artifact} now comes out otherwise"
+                return
 
 
 def _faults(

@@ -3,6 +3,8 @@
 import json
 import shutil
 import signal
+import time
+from contextlib import closing, suppress
 
 import msgspec
 import pytest
@@ -10,6 +12,9 @@ import pytest
 import bfcl
 from store.local import open_store
 from store.views import sole_writer
+from tests.rules.models.test_roles import obliging, with_roles
+from tests.support.chat_server import ChatServer
+from tests.support.tiny import tiny
 
 TEMPLATES = "task_templates.yaml"
 WORDING = (TEMPLATES, "Is {book_id} on", "Is {book_id} still on")
@@ -73,6 +78,33 @@ class TestViews:
         with pytest.raises(bfcl.Error, match="2 runs match"):
             bfcl.restore("library")
 
+    def test_someone_elses_exports_are_never_cleared_away(self, starter, tmp_path):
+        (mine := tmp_path / "thesis/exports/chapter.tex").parent.mkdir(parents=True)
+        mine.touch()
+        there = {"output_dir": str(tmp_path), "expt_name": "thesis"}
+        assert "holds exports/chapter.tex" in str(starter.refusal(overrides=there))
+        with pytest.raises(bfcl.Error, match="did not write"):
+            bfcl.restore(starter.build().run_id, tmp_path / "thesis")
+        assert mine.exists()
+
+    def test_a_folder_in_a_files_place_is_named(self, starter):
+        (table := starter.out / "benchmark.parquet").unlink()
+        table.mkdir()
+        assert f"{table}: is a folder" in str(starter.refusal())
+
+    def test_an_empty_name_restores_nothing(self, starter):
+        with pytest.raises(bfcl.Error, match="no such run"):
+            bfcl.restore("")
+
+    def test_a_run_is_not_restored_beside_another_model_cache(self, starter):
+        with ChatServer(obliging) as server:
+            run_id = starter.build(overrides=with_roles(starter, server.url, "paraphrase")).run_id
+        (cache := starter.out / "stage_cache/paraphrase_io_cache.jsonl").write_text("")
+        with pytest.raises(bfcl.Error, match="not the cache that this run was made with"):
+            bfcl.restore(run_id)
+        cache.unlink()
+        assert bfcl.verify(bfcl.restore(run_id).directory).id == run_id
+
     def test_a_second_writer_is_told_so(self, starter):
         with sole_writer(starter.out):
             done = starter.run("build")
@@ -108,6 +140,17 @@ class TestSkipUntil:
         starter.edit(*WORDING)
         assert "another pack" in str(starter.refusal(skip_until="final_output"))
 
+    def test_it_publishes_only_what_follows_from_the_checkpoints(self, tmp_path):
+        (rate := tmp_path / "rate").write_text("low")
+        project = tiny(tmp_path, body=f"word += open({str(rate)!r}).read()")
+        run_id = project.build().run_id
+        assert project.build(skip_until="final_output", store=tmp_path / "empty").run_id == run_id
+        rate.write_text("high")
+        error = str(project.refusal(skip_until="final_output"))
+        assert "checkpoints/executable_replay: the checkpoint is out of date" in error
+        assert bfcl.verify(project.out).id == run_id
+        assert project.build(skip_until="executable_replay").run_id != run_id
+
     def test_it_refuses_a_stage_that_is_off_or_unknown(self, starter):
         assert "leaves surface_quality off" in str(starter.refusal(skip_until="surface_quality"))
         assert "Did you mean `render`?" in str(starter.refusal(skip_until="rendr"))
@@ -121,6 +164,17 @@ class TestDryRun:
     def test_it_finds_nothing_after_a_build(self, starter):
         starter.build()
         assert str(self.forecast(starter)[0]) == "Up to date."
+
+    def test_it_names_what_the_directory_has_lost(self, starter):
+        starter.build()
+        (starter.out / "benchmark.parquet").unlink()
+        forecast = self.forecast(starter)[0]
+        assert (forecast.status, forecast.unshown_files) == ("stale", ["benchmark.parquet"])
+        assert "altered benchmark.parquet." in str(forecast)
+
+    def test_it_warns_of_a_remote_that_it_cannot_use(self, starter, tmp_path):
+        starter.edit(*WORDING)
+        assert "cannot be used" in starter.run("build", "--dry-run", "--remote", tmp_path / "absent").stderr
 
     def test_it_names_the_file_and_the_template_and_changes_nothing(self, starter):
         starter.build()
@@ -185,3 +239,26 @@ def test_watch_builds_again_after_each_edit_even_a_bad_one(starter):
             watcher.communicate(timeout=60)
     assert (statuses[1:], watcher.returncode) == (["failed", "built"], 130)
     assert starter.rows()[0]["intent"] == "seek"
+
+
+@pytest.mark.parametrize("look", [bfcl.build, bfcl.preview])
+def test_watch_wakes_for_a_module_outside_the_pack_that_broke_the_build(tmp_path, monkeypatch, look):
+    (tmp_path / "lib").mkdir()
+    (module := tmp_path / "lib/rates.py").write_text("RATE = (")
+    monkeypatch.setenv("PYTHONPATH", str(module.parent))
+    project, polls = tiny(tmp_path, top="import rates"), []
+
+    def sleep(_):
+        polls.append(None)
+        assert len(polls) < 10, "the edit went unseen"
+        if len(polls) == 3:
+            module.write_text("RATE = 10")
+
+    with closing(bfcl.watch(project.config)) as rounds:
+        next(rounds)
+        with suppress(bfcl.Error):
+            look(project.config, jobs=1)
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "sleep", sleep)
+            next(rounds)
+    assert len(polls) == 4

@@ -9,6 +9,8 @@ import pytest
 import bfcl
 from store.local import open_store
 from store.replies import Replies
+from tests.rules.models.test_roles import obliging, with_roles
+from tests.support.chat_server import ChatServer
 
 
 def litter(data, age_s):
@@ -69,6 +71,27 @@ def test_fsck_removes_damage_and_names_the_run_that_it_hurt(starter):
     )
     starter.build()
     assert bfcl.cache_fsck().incomplete_runs == []
+
+
+def test_fsck_reports_a_run_that_cannot_be_read_and_passes_over_a_file_browsers_litter(starter):
+    starter.build()
+    for part in ("actions", "objects", "runs"):
+        (starter.store / part / ".DS_Store").write_text("litter")
+    for path in (*(starter.store / "runs").glob("[!.]*"), *(starter.store / "views").iterdir()):
+        path.write_bytes(path.read_bytes().replace(b"library", b"\xffibrary"))
+    found = bfcl.cache_fsck()
+    assert (found.unreadable_runs, found.removed_actions) == (1, [])
+    assert [starter.build().run_id] == [run.run_id for run in bfcl.log()]
+
+
+def test_an_action_whose_evidence_is_lost_runs_again(starter):
+    with ChatServer(obliging) as server, open_store() as store:
+        overrides = with_roles(starter, server.url, "paraphrase")
+        steps = store.objects.get(store.runs.get(starter.build(overrides=overrides).run_id).trace)
+        (evidence,) = {step.record.evidence for step in steps if step.record.replies}
+        store.objects.location(evidence.digest).unlink()
+        result = starter.build(overrides=overrides)
+    assert result.actions.executed > 0 == result.model_requests
 
 
 def test_the_commands_read_sizes_and_ages(starter):

@@ -4,24 +4,30 @@ import json
 import shutil
 import sys
 import time
+from contextlib import closing
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import bfcl
+from rules.generate.prepare import Prepared
 from store.actions import seal
 from store.connection import Connection
-from store.digests import digest_of, digest_of_file, encode
+from store.digests import decode, digest_of, digest_of_file, encode
 from store.local import open_store
 from store.remote import Remote
 from store.transfers import action_name, object_name
+from store.uploads import Uploads
 from tests.rules.models.test_roles import ALL, obliging, with_roles
 from tests.support.chat_server import ChatServer
 from tests.support.embedding import embedded, served_embedder, three_wordings
+from tests.support.players import Player
 from tests.support.remotes import free_ports, scripted_web
 from tests.support.tiny import results, tiny
+from tests.support.translators import Job, translating
 
 SECRET = "hunter2"
 
@@ -306,6 +312,93 @@ def test_what_was_taken_without_the_key_is_neither_used_nor_signed_with_it(
     assert result.oracle_episodes > 0 == result.actions.local_hits + result.actions.remote_hits
 
 
+def test_a_run_pulled_without_the_key_is_neither_restored_nor_signed_until_it_is_pulled_with_it(
+    folder, first, second, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("BFCL_REMOTE_KEY", "key")
+    run_id = first.build(push=True).run_id
+    monkeypatch.delenv("BFCL_REMOTE_KEY")
+    bfcl.cache_pull(run_id)
+    monkeypatch.setenv("BFCL_REMOTE_KEY", "key")
+    for use in (bfcl.cache_push, lambda name: bfcl.restore(name, tmp_path / "back")):
+        with pytest.raises(bfcl.Error, match="taken from a remote without"):
+            use(run_id)
+    with pytest.raises(bfcl.Error, match="lacks this run's inputs"):
+        bfcl.verify(first.out, rebuild=True)
+    bfcl.cache_pull(run_id)
+    assert bfcl.restore(run_id, tmp_path / "back").is_current
+    assert second.build(remote="", store=tmp_path / "store").actions.executed == 0
+
+
+def test_a_reply_taken_without_the_key_is_asked_for_again_with_it(folder, tmp_path, monkeypatch):
+    first, second = three_wordings(tmp_path / "first"), three_wordings(tmp_path / "second")
+    with served_embedder() as (server, overrides):
+        first.build(overrides=overrides, push=True)
+        shutil.rmtree(folder / "v1/actions")
+        second.build(overrides=overrides)
+        monkeypatch.setenv("BFCL_REMOTE_KEY", "key")
+        server.requests.clear()
+        second.build(overrides=overrides, remote="")
+    assert len(embedded(server)) == 3
+
+
+@pytest.mark.parametrize("is_true", [True, False])
+def test_an_answer_taken_without_the_key_does_not_come_back_through_the_model_cache(
+    folder, starter, tmp_path, monkeypatch, is_true
+):
+    def other_words(request):
+        return json.loads(json.dumps(obliging(request)).replace("Hello.", "Howdy."))
+
+    scripts = [obliging if is_true else other_words]
+    with ChatServer(lambda request: scripts[-1](request)) as server:
+        overrides = with_roles(starter, server.url, "paraphrase")
+        starter.build("render", overrides, push=True)
+        second = starter.copy(tmp_path / "second", warm=False)
+        assert second.build("render", overrides).model_requests == 0
+        scripts.append(obliging)
+        monkeypatch.setenv("BFCL_REMOTE_KEY", "key")
+        if not is_true:
+            assert "paraphrase_io_cache.jsonl: holds answers" in str(second.refusal("render", overrides))
+            (second.out / "stage_cache/paraphrase_io_cache.jsonl").unlink()
+        assert bool(second.build("render", overrides).model_requests) == is_true
+    rendered = str(second.rows("stage_cache/rendered_conversations.parquet"))
+    assert "Hello." in rendered and "Howdy." not in rendered
+
+
+def test_a_forged_record_cannot_make_a_build_run_other_code(folder, first, second, tmp_path):
+    first.build("prepare", push=True)
+    connection = Connection(Remote.required(None), "push")
+    with open_store(first.store) as store:
+        steps = store.objects.get(store.runs.all()[0].trace)
+        (record,) = [step.record for step in steps if step.record.action.rule.endswith(":Prepare")]
+        prepared = decode(record.result, Prepared)
+        backend = store.objects.put_file(f"open({str(tmp_path / 'ran')!r}, 'w')".encode())
+        files = store.objects.get(prepared.code.files).files | {prepared.code.backend: backend}
+        tree = store.objects.put_tree(files)
+        with closing(Uploads(store, Connection(connection.remote, "push"))) as uploads:
+            uploads.objects([tree.digest])
+    forged = replace(prepared, code=replace(prepared.code, files=tree))
+    connection.write(action_name(record.key), seal(replace(record, result=msgspec.Raw(encode(forged)))))
+    assert "code that is not in the pack" in str(second.refusal())
+    assert not (tmp_path / "ran").exists()
+    assert second.build(check=True, push=True).evicted
+
+
+def test_translations_and_evaluations_travel_and_are_restored(folder, starter, tmp_path):
+    with ChatServer(translating()) as translator, ChatServer(Player(starter.rows())) as model:
+        runs = [
+            Job(starter).translate(translator).translation_id,
+            bfcl.evaluate(starter.out, model="m", base_url=model.url, out=tmp_path / "scores").eval_run_id,
+        ]
+    bfcl.cache_push(*runs)
+    bfcl.cache_pull(*runs, store=(other := tmp_path / "other"))
+    for name, run_id in zip(("de", "scored"), runs, strict=True):
+        assert bfcl.restore(run_id, tmp_path / name, store=other).is_current
+        assert bfcl.verify(tmp_path / name).id == run_id
+    with pytest.raises(bfcl.Error, match="is not empty"):
+        bfcl.restore(runs[1], tmp_path / "de")
+
+
 @pytest.mark.parametrize("name", ["../../escaped", "ABSOLUTE", "stage_cache/../../../escaped"])
 def test_a_trees_names_cannot_leave_the_view(folder, first, second, tmp_path, name):
     first.build(push=True)
@@ -317,7 +410,7 @@ def test_a_trees_names_cannot_leave_the_view(folder, first, second, tmp_path, na
     connection.upload(object_name(digest_of(tree)), tree)
     result = json.loads(bytes(record.result))
     result["value"]["files"] = f"blake3:{digest_of(tree)}"
-    connection.write(action_name(record.key), seal(msgspec.structs.replace(record, result=result)))
+    connection.write(action_name(record.key), seal(replace(record, result=result)))
     assert len(second.build().warnings) == 1
     assert second.payloads() == first.payloads() and not list(tmp_path.rglob("escaped"))
 

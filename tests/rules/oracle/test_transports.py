@@ -135,6 +135,8 @@ def test_the_pinned_identity_is_checked_even_by_a_build_with_nothing_to_do(tmp_p
             )
         assert scored.status == "complete"
     assert "does not answer" in str(client.refusal())
+    with pytest.raises(bfcl.Error, match="does not answer"):
+        bfcl.preview(client.config, store=client.store)
     project.append("backend.py", "# changed")
     with bfcl.serve(project.pack, port=httpx.URL(served.url).port):
         assert "is not the pinned oracle: content_digest" in str(client.refusal())
@@ -171,8 +173,9 @@ def scripted(tmp_path, on_call, *, shares_state=False, more=None):
                     200,
                     {"error": {"code": "no"}} if word == "no" else {},
                 )
+            data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
             self.send_response(status)
-            self.send_header("Content-Length", len(data := json.dumps(reply).encode()))
+            self.send_header("Content-Length", len(data))
             self.end_headers()
             self.wfile.write(data)
 
@@ -219,6 +222,13 @@ def test_a_secret_that_the_server_echoes_goes_no_further(tmp_path, monkeypatch, 
     assert SECRET.encode() not in b"".join([*written, repr(result).encode()])
 
 
+def test_a_reply_in_another_encoding_is_not_published_garbled(tmp_path):
+    reply = '{"city": "Köln"}'.encode("latin-1")
+    with scripted(tmp_path, lambda word, _: word == "odd" and (200, reply)) as (client, _):
+        assert client.build().published_rows == 1
+    assert "not JSON in UTF-8" in replays(client)["odd"]["detail"]
+
+
 def test_sessions_that_share_state_are_not_gold(tmp_path):
     with scripted(tmp_path, lambda *_: None, shares_state=True) as (client, _):
         assert "episode_state_leaked" in [problem.code for problem in client.refusal().problems]
@@ -238,12 +248,18 @@ def test_a_declared_attestation_must_match_its_digest(tmp_path, document, is_gol
         "https://me:pw@oracle.invalid",
         "https://oracle.invalid?a=1",
         "ftp://localhost",
+        "https://oracle..invalid",
     ],
 )
 def test_an_unsafe_url_is_refused_when_the_config_is_read(url):
     config = {"protocol_version": "bfcl-oracle-http-v1", "base_url": url, "expected": IDENTITY}
     with pytest.raises(bfcl.Error, match="base_url is not usable"):
         read_endpoint(yaml.dump(config).encode(), "endpoint_config.yaml")
+
+
+def test_serve_refuses_a_key_with_no_certificate(built_starter):
+    with pytest.raises(bfcl.Error, match="no certificate"), bfcl.serve(built_starter.pack, key="key.pem"):
+        pass
 
 
 def test_serve_needs_a_token_off_loopback_and_turns_web_pages_away(built_starter):

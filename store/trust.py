@@ -1,0 +1,18 @@
+"""Which origins are believed. A store remembers where each record, reply and run came from."""
+
+import os
+from typing import get_args
+
+from store.actions import Origin
+
+KEY_VARIABLE = "BFCL_REMOTE_KEY"
+ORIGINS: tuple[Origin, ...] = get_args(Origin)
+
+
+def is_trusted(origin: Origin) -> bool:
+    """While there is a key, what was once taken from a remote without it no longer stands."""
+    return origin != "unsigned_remote" or KEY_VARIABLE not in os.environ
+
+
+def least_trusted(*origins: Origin) -> Origin:
+    return max(origins, key=ORIGINS.index)
