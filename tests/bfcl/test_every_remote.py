@@ -191,7 +191,7 @@ def test_two_pushers_at_once_leave_a_whole_cache(remote, first, second, built_st
 def test_a_server_that_dies_in_a_download_costs_one_warning(remote, first, second):
     first.build(push=True)
     result = second.build(progress=stop_on("download", remote.server))
-    assert len(result.warnings) == 1 and "built here" in result.warnings[0]
+    assert len(result.warnings) == 1 and "done without it" in result.warnings[0]
     assert "s3cr3t" not in result.warnings[0]
     assert result.oracle_episodes > 0
     assert second.payloads() == first.payloads()
