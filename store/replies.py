@@ -25,12 +25,16 @@ class Replies:
     def get(self, request_hash: str) -> bytes | None:
         """The most trusted reply, if any is trusted."""
         for origin in filter(is_trusted, ORIGINS):
-            if (reply := self.of_origin(request_hash, origin)) is not None:
+            if (reply := self._read(request_hash, origin)) is not None:
                 self._note(request_hash, origin)
                 return reply
         return None
 
-    def of_origin(self, request_hash: str, origin: Origin) -> bytes | None:
+    def distrusted(self, request_hash: str) -> bytes | None:
+        """The reply that `get` passes over."""
+        return None if is_trusted("unsigned_remote") else self._read(request_hash, "unsigned_remote")
+
+    def _read(self, request_hash: str, origin: Origin) -> bytes | None:
         """Damage is a miss."""
         try:
             checksum, _, reply = self.location(request_hash, origin).read_bytes().partition(b"\n")

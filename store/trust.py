@@ -4,6 +4,7 @@ import os
 from typing import get_args
 
 from store.actions import Origin
+from store.errors import FAILURE, Error
 
 KEY_VARIABLE = "BFCL_REMOTE_KEY"
 ORIGINS: tuple[Origin, ...] = get_args(Origin)
@@ -16,3 +17,10 @@ def is_trusted(origin: Origin) -> bool:
 
 def least_trusted(*origins: Origin) -> Origin:
     return max(origins, key=ORIGINS.index)
+
+
+def distrusted_cache(path: object) -> Error:
+    """A portable cache of replies only grows, and wins over the store, so it cannot be passed over."""
+    cause = f"holds answers that were taken from a remote without {KEY_VARIABLE}"
+    mend = "Move it away and run the command again: the store has the replies that can be trusted."
+    return Error.at(path, cause, mend, status=FAILURE)

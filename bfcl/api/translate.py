@@ -180,7 +180,9 @@ class _Job:
         created_at = known.created_at if known else datetime.now(UTC).isoformat(timespec="microseconds")
         inputs = objects.put_tree({MANIFEST: objects.put_file(self.source.manifest_bytes)})
         made = objects.put_tree(files), objects.put(list[Step]()), objects.put(self._recipe()), inputs
-        self.store.runs.put(run := Run(run_id, "translation", created_at, str(self.config.output_dir), *made))
+        origin = known.origin if known and not self.replies.used else self.replies.origin
+        run = Run(run_id, "translation", created_at, str(self.config.output_dir), *made, origin=origin)
+        self.store.runs.put(run)
         return run
 
     def _made_before(self) -> dict[str, File] | None:
@@ -188,7 +190,7 @@ class _Job:
         objects = self.store.objects
         run = self.store.runs.get(translation_view(self.store, self.config.output_dir).run_id or "")
         with suppress(Damaged):
-            if run and run.recipe.digest == digest_of(self._recipe()):
+            if run and run.is_trusted and run.recipe.digest == digest_of(self._recipe()):
                 files = objects.get(run.files).files
                 return (
                     files if all(objects.is_intact(each.content.digest) for each in files.values()) else None

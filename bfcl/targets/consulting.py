@@ -14,9 +14,9 @@ from rules.models.roles import Answer, Answers, Ask, Model, Question, Questions,
 from rules.publish.names import stage_file
 from store.actions import Origin
 from store.digests import Ref
-from store.errors import FAILURE, Error
+from store.errors import Error
 from store.replies import Replies
-from store.trust import KEY_VARIABLE, is_trusted
+from store.trust import distrusted_cache
 
 _CACHES = {"profile": "reference_profile", "paraphrase": "paraphrase", "surface_judge": "surface_judge"}
 
@@ -98,9 +98,7 @@ class Consultation:
         ):
             if key and (cached := cache.answer(key, is_fatal=self.is_fatal)):
                 if cached != answer and self._is_distrusted(key, cached):
-                    cause = f"holds answers that were taken from a remote without {KEY_VARIABLE}"
-                    mend = "Move it away and build again: the store has the replies that can be trusted."
-                    raise Error.at(self._path, cause, mend, status=FAILURE)
+                    raise distrusted_cache(self._path)
                 answer = cached
             elif key and question and answer:
                 self._keep_origin(key, answer, origin)
@@ -116,7 +114,7 @@ class Consultation:
                 self._replies.put(key, reply, origin)
 
     def _is_distrusted(self, key: str, answer: Answer) -> bool:
-        reply = None if is_trusted("unsigned_remote") else self._replies.of_origin(key, "unsigned_remote")
+        reply = self._replies.distrusted(key)
         return reply is not None and msgspec.json.decode(reply, type=Answer) == answer
 
     def _keep_so_far(self) -> None:

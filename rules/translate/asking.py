@@ -6,10 +6,12 @@ from rules.canonical import Json, canonical, value_hash
 from rules.models.chat import ENDPOINT, ChatClient, NoReply
 from rules.models.dialects import Reply, read_reply
 from rules.models.journal import Journal
+from rules.translate.names import JOURNAL
 from rules.translate.settings import Model
 from rules.translate.translator import RESPONSE_FORMAT, Direction
 from store.errors import Error
 from store.replies import Replies
+from store.trust import distrusted_cache
 
 
 class NotRecorded(Exception):
@@ -55,6 +57,8 @@ class Asker:
             raise Error.at(self._base_url, cause, mend, status=ENDPOINT) from None
         # Where the two differ the journal wins, so that a push shares what the release was made of.
         if not self._is_dry and stored != (record := canonical(completion).encode()):
+            if journaled and record == self._replies.distrusted(key):
+                raise distrusted_cache(JOURNAL)
             self._replies.put(key, record)
         if self._journal is not None and not (journaled or self._is_dry):
             self._journal.put(completion, [("request", {"request_hash": key, "messages": messages[1:]})])

@@ -365,6 +365,20 @@ def test_an_answer_taken_without_the_key_does_not_come_back_through_the_model_ca
     assert "Hello." in rendered and "Howdy." not in rendered
 
 
+def test_a_translation_made_of_unsigned_replies_is_not_kept_or_signed_with_the_key(
+    folder, starter, tmp_path, monkeypatch
+):
+    job = Job(starter.copy(tmp_path / "second"))
+    with ChatServer(translating()) as server:
+        Job(starter).translate(server, push=True)
+        assert job.translate(server).model_requests == 0
+        assert job.translate(server).status == "up_to_date"
+        monkeypatch.setenv("BFCL_REMOTE_KEY", "key")
+        assert "translation_io_cache.jsonl: holds answers" in str(job.refusal(server))
+        (job.out / "stage_cache/translation_io_cache.jsonl").unlink()
+        assert job.translate(server, push=True).model_requests > 0
+
+
 def test_a_forged_record_cannot_make_a_build_run_other_code(folder, first, second, tmp_path):
     first.build("prepare", push=True)
     connection = Connection(Remote.required(None), "push")

@@ -167,7 +167,9 @@ def test_a_broken_assertion_neither_unscores_a_failure_nor_lets_one_pass(breakab
     exam, one = breakable, {"where": {"template_id": "look_up"}, "limit": 1}
     (other := tmp_path / "other.py").write_text("")
     exam.project.append("assertions.py", f"def assert_other(**_):\n    exec(open({str(other)!r}).read())")
-    exam.project.edit("task_templates.yaml", "[assert_books_reported]", "[assert_other, assert_books_reported]")
+    exam.project.edit(
+        "task_templates.yaml", "[assert_books_reported]", "[assert_other, assert_books_reported]"
+    )
     exam.project.build()
     (tmp_path / "assertions.py").write_text("import not_installed")
     exam.server.script = lambda request: saying("No idea.")
