@@ -8,8 +8,10 @@ import msgspec
 from rules.canonical import Json, json_file
 from rules.config.blocks import Settings
 from rules.documents.text import suggestion
+from rules.evaluate import settings as evaluation
 from rules.pack.endpoint import Endpoint
 from rules.pack.formats import Case, HeldOutFile, Manifest, Template, Tool
+from rules.translate import settings as translation
 from store.errors import Error
 
 SCHEMAS = ".schemas"
@@ -18,6 +20,8 @@ EDITOR_SETTINGS = ".vscode/settings.json"
 # By kind: its type, and the names of its files.
 KINDS: dict[str, tuple[Any, str]] = {
     "config": (Settings, "bfcl*.yaml"),
+    "eval": (evaluation.Settings, "eval*.yaml"),
+    "translate": (translation.Settings, "translate*.yaml"),
     "manifest": (Manifest, "manifest.yaml"),
     "tools": (list[Tool], "tools.json"),
     "fixtures": (Json, "fixtures.json"),
@@ -29,10 +33,15 @@ KINDS: dict[str, tuple[Any, str]] = {
 
 
 def schema(kind: str) -> Json:
-    """The JSON Schema of `config`, or of one kind of pack file."""
+    """The JSON Schema of one kind of config (`config`, `eval`, `translate`) or pack file."""
     if kind not in KINDS:
         raise Error.at(kind, "is no kind of file", suggestion(kind, KINDS))
     generated = msgspec.json.schema(KINDS[kind][0])
+    if kind == "eval":  # `bfcl eval -c` takes an envelope too, and either may have such a name.
+        envelope = msgspec.json.schema(evaluation.Envelope)
+        generated["$defs"] |= envelope.pop("$defs")
+        generated |= {"if": {"required": ["eval_config_path"]}, "then": envelope}
+        generated["else"] = {"$ref": generated.pop("$ref")}
     if KINDS[kind][1].endswith(".yaml"):
         _loosen(generated)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **generated}

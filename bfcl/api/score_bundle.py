@@ -8,17 +8,22 @@ import msgspec
 from msgspec import Struct
 
 from bfcl.api.workspace import StrPath, user_errors
-from rules.canonical import Json, canonical
+from rules.canonical import canonical
 from rules.documents.nodes import Node
+from rules.documents.text import read_file
 from rules.documents.typed import read, with_overrides
 from rules.evaluate.refusals import ENDPOINT, SOURCE
 from rules.evaluate.settings import Candidate, Limits, Scoring
-from rules.evaluate.sitting import score_rows
+from rules.evaluate.sitting import score_tasks
 from rules.evaluate.summary import Aggregate, Summary
+from rules.evaluate.tasks import Task, task_of
 from rules.evaluate.transcripts import failure_reason
+from rules.publish.exports.nemo_evaluator_adapter import TemplateFacts
 from rules.publish.exports.nemo_evaluator_bundle import DATASET
 from rules.publish.exports.verification import bundle_faults
 from store.errors import Error, Problem, refuse
+
+_MEND = "Export it again."
 
 
 class ScoredTask(Struct, frozen=True):
@@ -43,6 +48,7 @@ def score_bundle(
     *,
     model: str,
     base_url: str,
+    templates: StrPath | None = None,
     api_key_env: str | None = None,
     protocol: str = "fair",
     concurrency: int = 8,
@@ -50,7 +56,8 @@ def score_bundle(
 ) -> BundleScore:
     """Score a model on `exports/nemo_evaluator_bundle`, or on its first `limit` tasks, in trace mode.
 
-    Nothing is cached or written. If the server leaves any task unscored, this raises `Error`.
+    `templates` is the adapter's `templates.json`. Without it, a value that must come from a result may be
+    guessed. Nothing is cached or written. If the server leaves any task unscored, this raises `Error`.
     """
     given = {
         "candidate.model": model,
@@ -62,9 +69,9 @@ def score_bundle(
     summary, scored = Summary(model, setup.candidate.canonical_id, "trace", 1), {}
     with user_errors():
         faults = bundle_faults(folder)
-        refuse((Problem(str(folder / name), cause, "Export it again.") for name, cause in faults), SOURCE)
-        rows = islice(_rows(folder / DATASET), limit)
-        for place, transcript, is_free in score_rows(rows, setup.candidate, setup.scoring, setup.limits):
+        refuse((Problem(str(folder / name), cause, _MEND) for name, cause in faults), SOURCE)
+        tasks = islice(_tasks(folder / DATASET, _facts(Path(templates)) if templates else {}), limit)
+        for place, transcript, is_free in score_tasks(tasks, setup.candidate, setup.scoring, setup.limits):
             summary.add(transcript, is_free)
             reason = None if transcript.score.success else failure_reason(transcript)
             scored[place] = ScoredTask(transcript.task.task_id, transcript.task.category, reason)
@@ -75,7 +82,17 @@ def score_bundle(
     return BundleScore(aggregate, [scored[place] for place in sorted(scored)])
 
 
-def _rows(dataset: Path) -> Iterator[Json]:
+def _facts(path: Path) -> dict[str, TemplateFacts]:
+    try:
+        return msgspec.json.decode(read_file(path), type=dict[str, TemplateFacts])
+    except msgspec.DecodeError as error:
+        raise Error.at(path, f"is damaged: {error}", _MEND, status=SOURCE) from None
+
+
+def _tasks(dataset: Path, templates: dict[str, TemplateFacts]) -> Iterator[Task]:
     with dataset.open("rb") as lines:
         for record in map(msgspec.json.decode, lines):
-            yield record | {"messages": record["reference_trace"], "tools": canonical(record["tools"])}
+            row = record | {"messages": record["reference_trace"], "tools": canonical(record["tools"])}
+            if facts := templates.get(row["task_id"].rpartition("__")[0]):
+                row |= {"template_id": facts.template_id, "required_tools": facts.required_tools}
+            yield task_of(row, facts.script if facts else None)

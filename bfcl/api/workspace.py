@@ -145,6 +145,9 @@ class Workspace:
 
     def request(self, stage: str) -> Request:
         objects, weights = self.engine.store.objects, {}
+        if self.config.settings.exports.bfcl_eval and "backend" not in self.layout.roles:
+            cause = "exports.bfcl_eval ships the pack's Python backend, and this pack has an endpoint"
+            raise Error.at(self.config.node.place("exports", "bfcl_eval"), cause, "Turn it off.")
         if self.config.settings.balances and stage in ("dedup_balancing", "final_output"):
             from rules.quality.embedding_model import snapshot_weights
 

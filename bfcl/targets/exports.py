@@ -18,10 +18,10 @@ from rules.publish.exports.nemo_evaluator_adapter import NemoEvaluatorAdapter
 from rules.publish.exports.nemo_evaluator_bundle import NemoEvaluatorBundle
 from rules.publish.exports.projection import FAULT_MEND, Census, Project, Projection
 from rules.publish.exports.read_back import ReadBackExport, report
-from rules.publish.exports.reserved import RefuseReservedRows, Reserved
+from rules.publish.exports.reserved import FindReservedRows, Reserved, refuse_sightings
 from rules.publish.exports.rows import VERSION
 from rules.tables import ROWS_PER_GROUP
-from store.errors import FAILURE, Error, Problem, refuse
+from store.errors import FAILURE, Problem, refuse
 from store.objects import File
 from store.rule import Rule
 
@@ -35,10 +35,10 @@ def export(build: Build, benchmark: File) -> None:
         return
     scheduler, projection = build.scheduler, _project(build, benchmark)
     # Every other export restates tool results.
-    if (reserved := _reserved(build)) and _backend_has_reserved_rows(build) and names != ["bfcl_eval"]:
-        scheduler.gather(
-            [scheduler.start(_STAGE, RefuseReservedRows(each, reserved)) for each in projection.slices]
-        )
+    restating = [name for name in names if name != "bfcl_eval"]
+    if (reserved := _reserved(build)) and _backend_has_reserved_rows(build) and restating:
+        scans = [scheduler.start(_STAGE, FindReservedRows(each, reserved)) for each in projection.slices]
+        refuse_sightings((each for found in scheduler.gather(scans) for each in found), restating)
     written = scheduler.map(_STAGE, {name: _WRITERS[name](build, projection) for name in names})
     findings = scheduler.map(
         _STAGE, {name: ReadBackExport(name, written[name], projection) for name in names}
@@ -56,10 +56,6 @@ def export(build: Build, benchmark: File) -> None:
 
 
 def _bfcl_eval(build: Build, projection: Projection) -> BfclEval:
-    if "backend" not in build.request.pack.roles:
-        raise Error.at(
-            "exports.bfcl_eval", "needs a Python backend to ship", "Turn it off for an endpoint pack."
-        )
     code = build.scheduler.run(_STAGE, ShipOracle(prepared(build).code, build.request.pack, _reserved(build)))
     shipped, hides_rows = msgspec.structs.replace(oracle(build), code=code), _backend_has_reserved_rows(build)
     screens = [
@@ -78,7 +74,9 @@ def _huggingface(build: Build, projection: Projection) -> HuggingFace:
 _WRITERS: dict[str, Callable[[Build, Projection], Rule[Written]]] = {
     "bfcl_json": lambda _, projection: BfclJson(projection),
     "nemo_evaluator_bundle": lambda _, projection: NemoEvaluatorBundle(projection),
-    "nemo_evaluator_adapter": lambda _, projection: NemoEvaluatorAdapter(projection.census.counts["rows"]),
+    "nemo_evaluator_adapter": lambda build, projection: NemoEvaluatorAdapter(
+        projection.census, build.request.pack
+    ),
     "bfcl_eval": _bfcl_eval,
     "huggingface": _huggingface,
 }

@@ -16,7 +16,7 @@ from rules.evaluate.episodes import Episode, Stopped
 from rules.evaluate.judge import judge_texts
 from rules.evaluate.live import LivePack
 from rules.evaluate.settings import Candidate, Limits, Scoring
-from rules.evaluate.tasks import Task, task_of
+from rules.evaluate.tasks import Task
 from rules.evaluate.transcripts import Transcript, transcribe
 from rules.models.dialects import Reply
 from rules.models.threads import as_completed
@@ -115,12 +115,12 @@ class Sitting(ExitStack):
         return drive(task, ask, self._scoring, self._limits.max_turns, pack)
 
 
-def score_rows(
-    rows: Iterable[Json], candidate: Candidate, scoring: Scoring, limits: Limits
+def score_tasks(
+    tasks: Iterable[Task], candidate: Candidate, scoring: Scoring, limits: Limits
 ) -> Iterator[tuple[int, Transcript, bool]]:
-    """Drive and score rows in trace mode, with no publication, store or cache. See `task_of` for a row."""
+    """Drive and score tasks in trace mode, with no publication, store or cache."""
     with Sitting(candidate, scoring, limits, Caches(), None) as sitting:
-        yield from sitting.sit(map(task_of, rows))
+        yield from sitting.sit(tasks)
 
 
 def _timed_out(episode: Episode) -> bool:

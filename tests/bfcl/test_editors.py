@@ -54,6 +54,21 @@ def test_a_schema_flags_what_the_build_refuses_and_allows_what_it_allows():
     )
 
 
+@pytest.mark.parametrize(("kind", "page"), [("eval", "evaluation.md"), ("translate", "translation.md")])
+def test_the_manuals_eval_and_translate_configs_fit_their_schemas(kind, page):
+    blocks = re.findall(
+        r"```yaml\n(.*?)```", (Path(bfcl.__file__).parents[1] / "docs" / page).read_text(), re.S
+    )
+    config = next(block for block in blocks if "source_run_manifest" in block)
+    assert faults(kind, config) == []
+    assert faults(kind, config.replace("source_run_manifest", "source"))
+
+
+def test_the_eval_schema_takes_an_envelope():
+    assert faults("eval", "eval_config_path: e.yaml\nschema_version: 1.0\nlauncher:") == []
+    assert faults("eval", "eval_config_path: e.yaml\noutput_format: xml")
+
+
 def test_writing_the_schemas_again_keeps_the_users_editor_settings(starter):
     (starter.root / ".vscode/settings.json").write_text("// mine")
     (starter.root / ".schemas/config.schema.json").unlink()

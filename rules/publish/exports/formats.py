@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rules.publish.exports import bfcl_eval, bfcl_json, huggingface, readers
 from rules.publish.exports import nemo_evaluator_bundle as bundle
 from rules.publish.exports.folders import FOLDER
-from rules.publish.exports.nemo_evaluator_adapter import ADAPTER
+from rules.publish.exports.nemo_evaluator_adapter import ADAPTER, TEMPLATES
 from rules.publish.exports.readers import Line
 
 
@@ -36,7 +36,7 @@ FORMATS = {
         {bundle.DATASET: readers.BundleRecord},
         (bundle.BUNDLE, bundle.SCHEMA, bundle.METADATA, bundle.EVALUATOR, bundle.PROMPTS),
     ),
-    "nemo_evaluator_adapter": Format({}, (ADAPTER,)),
+    "nemo_evaluator_adapter": Format({}, (ADAPTER, TEMPLATES)),
     "bfcl_eval": Format(
         {
             bfcl_eval.QUESTIONS.format("*"): readers.BerkeleyQuestion,

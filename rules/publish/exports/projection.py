@@ -24,7 +24,7 @@ _BATCH = 256
 _UNIFORM = ("pack_id", "pack_version", "tier", "expt_name")
 _COUNTED = (
     *("pack_id", "pack_version", "tier", "category", "difficulty", "turn_policy", "call_order"),
-    "paraphrase_model_canonical",
+    *("template_id", "paraphrase_model_canonical"),
 )
 
 _quoted = lru_cache(1024)(canonical)

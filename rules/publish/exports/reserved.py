@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from rules.pack.formats import HeldOutPolicy
 from rules.pack.held_out import HeldOut
 from rules.publish.exports.projection import Slice
 from store.digests import Ref
-from store.errors import FAILURE, Error
+from store.errors import FAILURE, Problem, refuse
 from store.objects import File
 from store.rule import Rule, Work
 
@@ -25,14 +26,26 @@ class ReservedRow(Struct, frozen=True):
     key: str
     fields: Json
 
-    def is_shown_in(self, value: Any) -> bool:
-        """Whether some object has this row's id and most of its fields. An id alone only points to it."""
-        if isinstance(value, dict) and value.get(self.key) == self.fields[self.key]:
-            shared = sum(name in value and value[name] == each for name, each in self.fields.items())
+    def is_shown_in(self, value: Any, name: str | None = None) -> bool:
+        """Whether some object has this row's id and most of its fields. An id alone only points to it.
+
+        A backend may rename or regroup the fields, or put the object under the id as its `name`.
+        """
+        if isinstance(value, list):
+            return any(map(self.is_shown_in, value))
+        if not isinstance(value, dict):
+            return False
+        own = self.fields[self.key]
+        if own in value.values() or name == str(own):
+            # Numbers and flags often agree by chance, so they count only under their own names.
+            texts = list(_texts(value))
+            shared = sum(
+                key == self.key or each in texts or (key in value and value[key] == each)
+                for key, each in self.fields.items()
+            )
             if shared * 2 > len(self.fields):
                 return True
-        children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        return any(map(self.is_shown_in, children))
+        return any(self.is_shown_in(child, key) for key, child in value.items())
 
     def is_spelled_in(self, text: str) -> bool:
         """Whether a file of any format has this row's id, with all its words and whole numbers close by."""
@@ -69,25 +82,61 @@ class Reserved(Struct, frozen=True):
         )
 
 
-class RefuseReservedRows(Rule[None], frozen=True):
+class Sighting(Struct, frozen=True):
+    template_id: str
+    task_id: str
+    row: str  # In words.
+
+
+class FindReservedRows(Rule[list[Sighting]], frozen=True):
     """A backend that has the reserved rows may return one to a search, and some exports restate results."""
 
     rows: Ref[Slice]
     reserved: Reserved
 
-    def run(self, work: Work) -> None:
-        reserved = [(canonical(row.fields[row.key]), row) for row in self.reserved.rows(work)]
-        for result, task_id in dict(_results(work.get(self.rows))).items():
-            for spelled, row in reserved:
-                if spelled in result and row.is_shown_in(msgspec.json.decode(result)):
-                    cause = f"a result in task {task_id} shows the row {spelled} of {row.collection}"
-                    mend = "Set policy.fixtures_in_backend_state to false: no export may hold such a row."
-                    raise Error.at("held_out", cause, mend, status=FAILURE)
+    def run(self, work: Work) -> list[Sighting]:
+        reserved = [(canonical(row.fields[row.key]).strip('"'), row) for row in self.reserved.rows(work)]
+
+        @cache
+        def shown(result: str) -> list[str]:
+            return [
+                f"{spelled} of {row.collection}"
+                for spelled, row in reserved
+                if spelled in result and row.is_shown_in(msgspec.json.decode(result))
+            ]
+
+        return [
+            Sighting(task.template_id, task.task_id, row)
+            for task in work.get(self.rows).rows()
+            for message in task.messages
+            if message.role == "tool"
+            for row in shown(message.content or "")
+        ]
 
 
-def _results(rows: Slice) -> Iterator[tuple[str, str]]:
-    for row in rows.rows():
-        yield from ((each.content or "", row.task_id) for each in row.messages if each.role == "tool")
+def refuse_sightings(sightings: Iterable[Sighting], exports: list[str]) -> None:
+    """These exports hold every task, so none can be left out. The published table shows the row as well."""
+    by_template: dict[str, list[Sighting]] = {}
+    for each in sightings:
+        by_template.setdefault(each.template_id, []).append(each)
+    mend = (
+        "Set policy.fixtures_in_backend_state to false, hold out the template too, "
+        f"or turn off the exports that restate results: {', '.join(exports)}."
+    )
+    causes = (
+        f"the results of {len({each.task_id for each in found}):,} of the tasks of template {name} show a "
+        f"held-out row, which no export may hold. Task {found[0].task_id} shows {found[0].row}"
+        for name, found in by_template.items()
+    )
+    refuse((Problem("held_out", cause, mend) for cause in causes), FAILURE)
+
+
+def _texts(value: Json) -> Iterator[str]:
+    for child in value.values():
+        if isinstance(child, dict):
+            yield from _texts(child)
+        elif isinstance(child, str):
+            yield child
 
 
 def _spellings(value: object) -> re.Pattern[str]:

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from rules.evaluate.settings import Api, Candidate, Limits, Scoring
-from rules.evaluate.sitting import score_rows
+from rules.evaluate.sitting import score_tasks
+from rules.evaluate.tasks import task_of
 from tests.support.chat_server import Response
 from tests.support.players import call, calling, calls_of, saying, with_arguments
 
@@ -28,8 +29,8 @@ def row(*turns, tools=("ping",)):
 def transcript(server, gold, *replies, protocol="fair"):
     script = iter(replies)
     server.script = lambda request: next(script)
-    [(_, found, _)] = score_rows(
-        [gold], Candidate(model="m", api=Api(server.url)), Scoring(protocol), Limits()
+    [(_, found, _)] = score_tasks(
+        [task_of(gold)], Candidate(model="m", api=Api(server.url)), Scoring(protocol), Limits()
     )
     return found
 
@@ -71,7 +72,9 @@ def test_names_that_a_server_forbids_are_mapped_and_mapped_back(server):
 
     server.script = fussy
     gold = row(calling(call("a.b", {"n": 1}), call("a_b", {})), saying("Done."), tools=("a.b", "a_b"))
-    [(_, found, _)] = score_rows([gold], Candidate(model="m", api=Api(server.url)), Scoring(), Limits())
+    [(_, found, _)] = score_tasks(
+        [task_of(gold)], Candidate(model="m", api=Api(server.url)), Scoring(), Limits()
+    )
     assert (found.score.success, [each.name for each in found.episode.calls]) == (True, ["a.b", "a_b"])
 
 

@@ -17,7 +17,8 @@ from nemo_evaluator.environments.registry import register
 
 import bfcl
 
-BUNDLE = Path(__file__).resolve().parent.parent / "nemo_evaluator_bundle"
+TEMPLATES = Path(__file__).resolve().with_name("templates.json")
+BUNDLE = TEMPLATES.parent.with_name("nemo_evaluator_bundle")
 DESCRIPTION = json.loads((BUNDLE / "bundle.json").read_bytes())
 
 
@@ -41,7 +42,12 @@ class FunctionCalling(EvalEnvironment):  # type: ignore[misc]
         # The URL is that of NeMo Evaluator's proxy, which adds the key and the sampling settings.
         base_url = config["base_url"].rstrip("/").removesuffix("/chat/completions")
         scored = await asyncio.to_thread(
-            bfcl.score_bundle, BUNDLE, model=config["model"], base_url=base_url, **self._options
+            bfcl.score_bundle,
+            BUNDLE,
+            templates=TEMPLATES,
+            model=config["model"],
+            base_url=base_url,
+            **self._options,
         )
         summary = scored.summary
         low, high = summary.overall.interval_95 or (None, None)

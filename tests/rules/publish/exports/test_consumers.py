@@ -12,7 +12,7 @@ import pytest
 import bfcl
 from tests.support.chat_server import ChatServer, Response
 from tests.support.exports import environment, only, records
-from tests.support.players import Player, saying
+from tests.support.players import Player, calling, calls_of, saying
 
 REPOSITORY = Path(bfcl.__file__).parents[1]
 BUNDLE = "exports/nemo_evaluator_bundle"
@@ -171,6 +171,21 @@ def test_a_bundle_scores_as_its_publication_does(exported_starter, tmp_path):
     assert [task.task_id for task in scored.tasks] == [row["task_id"] for row in rows]
     assert sum(task.failure_reason is None for task in scored.tasks) == ours.successful_tasks < len(rows)
     assert first.tasks == scored.tasks[:3]
+
+
+def test_with_the_adapters_templates_a_guessed_result_fails_as_in_bfcl_eval(exported_parcels, tmp_path):
+    def at_once(row, turns):
+        is_dependent = row["turn_policy"] == "dependent_call"
+        return [calling(*calls_of(turns[:2])), *turns[2:]] if is_dependent else turns
+
+    templates = exported_parcels.out / "exports/nemo_evaluator_adapter/templates.json"
+    with ChatServer(Player(exported_parcels.rows(), at_once)) as server:
+        model = {"model": "m", "base_url": server.url}
+        scored = bfcl.score_bundle(exported_parcels.out / BUNDLE, templates=templates, **model).summary
+        ours = evaluated(exported_parcels, server, tmp_path)
+    assert (scored.breakdowns, scored.failure_reasons) == (ours.breakdowns, ours.failure_reasons)
+    assert ours.failed_tasks > 0
+    assert "track_depot_hours" not in templates.read_text()  # It is held out.
 
 
 def test_an_outage_or_an_edited_bundle_gives_no_score(exported_starter, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 import bfcl
 from rules.publish.exports import bfcl_json
+from rules.publish.exports.reserved import ReservedRow
 from tests.support.exports import ALL_EXPORTS, NAMES, only, records
 
 REPORT = "exports/export_validation_report.json"
@@ -153,3 +154,27 @@ def test_a_result_that_only_points_to_a_held_out_row_is_exported(starter):
     starter.edit("fixtures.json", '"Persuasion"', '"Persuasion", "sequel": {"book_id": "BK-104"}')
     starter.build(overrides=only("bfcl_json"))
     assert "BK-104" in str(records(starter, "bfcl_json/BFCL_v4_multi_turn.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("result", "is_shown"),
+    [
+        ({"hits": [{"id": "B4", "name": "Emma", "by": {"name": "Austen"}}]}, True),
+        ({"books": {"B4": {"title": "Emma", "copies": 1}}}, True),
+        ({"loan": {"book_id": "B4", "days": 1, "late": True}}, False),
+    ],
+)
+def test_a_held_out_row_is_recognised_in_another_shape(result, is_shown):
+    fields = {"book_id": "B4", "title": "Emma", "author": "Austen", "copies": 1, "lent": True}
+    assert ReservedRow("books", "book_id", fields).is_shown_in(result) == is_shown
+
+
+def test_bfcl_eval_is_refused_for_an_endpoint_pack_before_anything_runs(starter):
+    with bfcl.serve(starter.pack, store=starter.store) as served:
+        config = served.endpoint_config
+    (starter.pack / "backend.py").unlink()
+    (starter.pack / "endpoint_config.yaml").write_text(config)
+    starter.append("../bfcl.yaml", "exports: {bfcl_eval: true}")
+    error = starter.refusal()
+    (problem,) = error.problems
+    assert (error.status, "bfcl.yaml:" in problem.where, "endpoint" in problem.cause) == (2, True, True)
