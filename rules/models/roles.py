@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from rules.canonical import Json, canonical, content_hash, value_hash
 from rules.config.blocks import RoleName, Settings
+from rules.documents.typed import Count, Seconds
 from rules.models.structured import object_in, response_format
 from store.digests import Ref
 from store.errors import Error
@@ -38,8 +39,8 @@ class Model(Struct, frozen=True):
     base_url: str | None = None
     api_key_env: str | None = None
     inference_parameters: Json = {}
-    max_parallel_requests: int = 32
-    timeout: float = 120.0
+    max_parallel_requests: Count = 32
+    timeout: Seconds = 120.0
 
     @classmethod
     def of(cls, settings: Settings, role: RoleName) -> "Model | None":
@@ -177,7 +178,7 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
 
         jobs: Iterator[Callable[[], tuple[str, Answer]]] = (partial(ask, *each) for each in questions)
         with closing(client):
-            answers = dict(as_completed(jobs, max(model.max_parallel_requests, 1)))
+            answers = dict(as_completed(jobs, model.max_parallel_requests))
         work.counts["model_requests"] += client.requests
         return answers
 

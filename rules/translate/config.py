@@ -59,7 +59,7 @@ def load_translation_config(
     )
     settings = _completed(read(node, Settings), infers_script=all(at != _SCRIPT for at, *_ in written))
     source, output = (
-        (Path(path).parent / Path(each).expanduser()).resolve()
+        (Path(path).parent / os.path.expanduser(each)).resolve()  # noqa: PTH111 (Path's may raise)
         for each in (settings.source_run_manifest, settings.output_dir)
     )
     source = source.parent if source.name == MANIFEST else source

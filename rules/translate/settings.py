@@ -16,6 +16,7 @@ Language = Annotated[
         description="a language tag, such as de, pt-BR or zh-Hans",
     ),
 ]
+Location = Annotated[str, Meta(pattern=r"^(?!\s*\Z)[^\x00]+\Z", description="a path")]
 Revision = Annotated[
     str, Meta(pattern=r"^[0-9a-fA-F]{40,64}\Z", description="a commit's 40 to 64 hex digits")
 ]
@@ -107,11 +108,11 @@ class Localization(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
-    source_run_manifest: Text
+    source_run_manifest: Location
     target_language: Language
     translation_model_config: ModelConfig
     source_language: Language | None = None  # The benchmark's own, if not stated.
-    output_dir: Text = "out"
+    output_dir: Location = "out"
     expt_name: FolderName | None = None  # The source's, followed by the target language.
     translate_tool_descriptions: bool = False
     localization: Localization = field(default_factory=Localization)
