@@ -12,6 +12,7 @@ from rules.canonical import Json, value_hash
 from rules.config.blocks import Settings
 from rules.config.consistency import Fault, entries, faults
 from rules.documents.nodes import Node, parse_yaml
+from rules.documents.paths import resolve_path
 from rules.documents.text import read_file
 from rules.documents.typed import read_leniently, with_overrides
 from store.errors import Problem, refuse
@@ -43,7 +44,7 @@ class Config:
 
     def resolve(self, written: str) -> Path:
         """Relative paths start at the config file."""
-        return (self.path.parent / written).resolve()
+        return resolve_path(self.path.parent, written)
 
     @property
     def manifest_path(self) -> Path:

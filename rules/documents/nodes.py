@@ -1,6 +1,5 @@
 """YAML 1.1 as a tree that remembers lines and spellings, and holds only JSON data."""
 
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 import msgspec
 import yaml
 
+from rules.canonical import canonical
 from rules.documents.text import MAX_DEPTH, NO_BREAK_MEND, TOO_DEEP, decode_text, stray_character
 from store.errors import Error, Problem, refuse
 
-MAX_VALUES = 2_000_000  # With aliases written out.
+MAX_VALUES = 500_000  # With aliases written out.
 MAX_CHARACTERS = 100_000_000
 
 _resolver = yaml.resolver.Resolver()
@@ -21,6 +21,10 @@ _TYPED = {_TAG + name for name in ("null", "bool", "int", "float")}
 _TEXTUAL = {_TAG + name for name in ("str", "timestamp", "merge", "value")}
 _PASTED_KEY = re.compile("^-?\u00a0|:\u00a0")  # A no-break space is no indentation, and ends no key.
 _PASTED_LINE = re.compile(r"[- ]*(\w+:)?\u00a0")
+_TOO_LARGE = f"holds more than {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters, counting aliases"
+# YAML 1.1 reads 01234 in base 8 and 12:30 in base 60. People mean a code and a time.
+_NO_NUMBER = re.compile(r"[-+]?(0[\d_]+|[\d_]+:[\d:._]+)")
+_PLACEHOLDER = re.compile(r"\{ *([A-Za-z_]\w*) *\}")  # Without quotes, it is a mapping to YAML.
 _SYNTAX_MEND = "Check the indentation, and put quotes around text that starts with `{` or holds `: `."
 
 
@@ -60,7 +64,7 @@ class Node(msgspec.Struct, frozen=True):
 def parse_yaml(data: bytes, name: str) -> Node:
     text = decode_text(data, name)
     try:
-        return _Composer(name, yaml.parse(text, yaml.CSafeLoader)).document()
+        return _Composer(name, text).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text.split("\n"), name) from None
     except yaml.YAMLError as error:
@@ -86,9 +90,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str], name: str) -> E
 class _Composer:
     """Builds nodes from parser events, so that limits apply before anything grows."""
 
-    def __init__(self, name: str, events: Iterator[Any]) -> None:
+    def __init__(self, name: str, text: str) -> None:
         self._name = name
-        self._events = events
+        self._text = text
+        self._events: Iterator[Any] = yaml.parse(text, yaml.CSafeLoader)
         self._anchors: dict[str, Node] = {}
         self._problems: list[Problem] = []
 
@@ -120,30 +125,31 @@ class _Composer:
         value = text = event.value
         tag = event.tag or _resolver.resolve(yaml.ScalarNode, text, event.implicit)
         try:
-            if tag in _TYPED:
-                value = _constructor.yaml_constructors[tag](_constructor, yaml.ScalarNode(tag, text))
-            if tag not in _TYPED | _TEXTUAL or (isinstance(value, float) and not math.isfinite(value)):
+            if tag not in _TYPED | _TEXTUAL:
                 raise ValueError(text)
+            if tag in _TYPED and (event.tag or not _NO_NUMBER.fullmatch(text)):
+                value = _constructor.yaml_constructors[tag](_constructor, yaml.ScalarNode(tag, text))
+                canonical(value)
         except (ValueError, KeyError):
             self._problems.append(Problem(where, f"`{text[:40]}` is not JSON data", "Put it in quotes."))
         return Node(value, where, text, bare=not event.style, characters=len(text))
 
     def _collection(self, start: Any, where: str, depth: int) -> Node:
-        children = []
+        children: list[Node] = []
+        values, characters = 1, 0
         for event in self._events:
             if isinstance(event, yaml.CollectionEndEvent):
                 break
-            children.append(self._node(event, depth + 1))
-        values = 1 + sum(child.values for child in children)
-        characters = sum(child.characters for child in children)
+            children.append(child := self._node(event, depth + 1))
+            values, characters = values + child.values, characters + child.characters
+            if values > MAX_VALUES or characters > MAX_CHARACTERS:
+                raise Error.at(where, _TOO_LARGE, "Nest fewer aliases, and keep data in fixtures.json.")
+        if placeholder := _PLACEHOLDER.fullmatch(self._text, start.start_mark.index, event.end_mark.index):
+            text = f"{{{placeholder[1]}}}"
+            return Node(text, where, text, characters=len(text))
         height = 1 + max((child.depth for child in children), default=0)
         if height > MAX_DEPTH:
             raise Error.at(where, TOO_DEEP, "Flatten the data.")
-        if values > MAX_VALUES or characters > MAX_CHARACTERS:
-            cause = (
-                f"holds more than {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters, counting aliases"
-            )
-            raise Error.at(where, cause, "Nest fewer aliases.")
         value = self._mapping(children) if isinstance(start, yaml.MappingStartEvent) else children
         return Node(value, where, values=values, characters=characters, depth=height)
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from rules.canonical import canonical
 from store.errors import Error
 
+MAX_BYTES = 1 << 30
 MAX_DEPTH = 64
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 NO_BREAK_MEND = "Replace the no-break spaces (U+00A0) on that line with plain ones."
@@ -26,6 +27,8 @@ _STRAYS = {
 
 def read_file(path: Path, mend: str = "") -> bytes:
     try:
+        if path.stat().st_size > MAX_BYTES:
+            raise Error.at(path, f"holds more than {MAX_BYTES:,} bytes", "Check that it is the right file.")
         return path.read_bytes()
     except OSError as error:
         raise Error.at(path, f"cannot be read: {error.strerror}", mend) from None
@@ -47,9 +50,10 @@ def parse_json(data: bytes, name: str) -> Any:
             raise RecursionError
         canonical(value).encode()
     except json.JSONDecodeError as error:
-        cause = f"is not JSON: {error.msg}" if text.strip() else "is empty"
+        if not text.strip():
+            raise Error.at(name, "is empty", "Fill it in.") from None
         mend = stray_character(text[error.pos : error.pos + 3]) or _JSON_MEND
-        raise Error.at(f"{name}:{error.lineno}", cause, mend) from None
+        raise Error.at(f"{name}:{error.lineno}", f"is not JSON: {error.msg}", mend) from None
     except RecursionError:
         raise Error.at(name, TOO_DEEP, "Flatten the data.") from None
     except ValueError as error:

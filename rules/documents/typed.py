@@ -7,7 +7,7 @@ near miss of a field that is absent. Null stands for an absent optional field.
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, TypeVar, cast
 
@@ -15,7 +15,7 @@ import msgspec
 from msgspec import inspect as types
 
 from rules.documents.nodes import Node, parse_yaml
-from rules.documents.text import closest, stray_character, suggestion
+from rules.documents.text import MAX_DEPTH, TOO_DEEP, closest, stray_character, suggestion
 from store.errors import Error, Problem, refuse
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 
 _NEAR_MISS = 0.82
+_OTHER_WORDS = {"arguments": "args", "args": "arguments"}  # A milestone has one, and a case the other.
 _EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d{1,2}")  # A number to everyone but YAML 1.1.
 
 
@@ -36,13 +37,15 @@ def read(node: Node, kind: type[T]) -> T:
 
 def read_leniently(node: Node, kind: type[T], whole: str = "the file") -> tuple[T, list[Problem]]:
     """Also the problems. A wrong value is left as its default, or as None if it has none."""
-    reader = _Reader(whole)
+    reader = _Reader(whole, _type_info(kind))
     return cast(T, reader.value(node, _type_info(kind), "")), reader.problems
 
 
 def with_overrides(node: Node, overrides: Mapping[str, object]) -> Node:
     """Set dotted keys. A value is a node, a path or JSON data."""
     for key, value in overrides.items():
+        if key.count(".") >= MAX_DEPTH:
+            raise Error.at(f"{key:.60}", TOO_DEEP, "Name a key of the config.")
         if not isinstance(value, Node):
             value = parse_yaml(json.dumps(value, ensure_ascii=False, default=os.fspath).encode(), key)
         node = node.with_value(key.split("."), msgspec.structs.replace(value, where="override"))
@@ -62,8 +65,9 @@ _WRONG = object()
 
 
 class _Reader:
-    def __init__(self, whole: str) -> None:
+    def __init__(self, whole: str, root: types.Type) -> None:
         self._whole = whole
+        self._root = root
         self.problems: list[Problem] = []
 
     def value(self, node: Node, kind: types.Type, path: str) -> Any:
@@ -102,9 +106,11 @@ class _Reader:
         fields = {field.encode_name: field for field in kind.fields}
         absent = [name for name in fields if name not in node.value]
         for key, child in node.value.items():
-            meant = None if key in fields else closest(key, absent, _NEAR_MISS)
+            meant = None if key in fields else _near_miss(key, absent)
             if meant or (key not in fields and kind.forbid_unknown_fields):
-                mend = suggestion(key, [meant] if meant else fields)
+                homes = [each for each in _dotted_keys(self._root) if each.rpartition(".")[2] == key]
+                mend = f"Its place is `{homes[0]}`." if len(homes) == 1 else suggestion(key, fields)
+                mend = f"Did you mean `{meant}`?" if meant else mend
                 self.problems.append(Problem(child.where, f"{prefix}{key} is not a known key", mend))
                 absent = [name for name in absent if name != meant]
         values = {}
@@ -118,6 +124,18 @@ class _Reader:
             if value is not _WRONG or field.required:
                 values[field.name] = None if value is _WRONG else value
         return kind.cls(**values)
+
+
+def _near_miss(key: str, absent: list[str]) -> str | None:
+    meant = _OTHER_WORDS.get(key, key.removesuffix("_path"))
+    return meant if meant in absent else closest(key, absent, _NEAR_MISS)
+
+
+def _dotted_keys(kind: types.Type, prefix: str = "") -> Iterator[str]:
+    for each in choices(kind):
+        for field in each.fields if isinstance(each, types.StructType) else ():
+            yield prefix + field.encode_name
+            yield from _dotted_keys(field.type, f"{prefix}{field.encode_name}.")
 
 
 def choices(kind: types.Type) -> list[types.Type]:
@@ -137,6 +155,8 @@ def _mend(node: Node, kind: types.Type) -> str:
         return suggestion(node.typed, map(str, wanted[0].values))
     if isinstance(node.value, dict) and any(isinstance(each, types.StrType) for each in wanted):
         return f"Make it {_describe(kind)}. Text that starts with `{{` or holds `: ` needs quotes."
+    if isinstance(wanted[0], types.IntType) and node.bare and re.fullmatch(r"0\d+", str(node.value)):
+        return f"Make it {_describe(kind)}, with no leading zero."
     is_quoted = isinstance(node.value, str) and not node.bare
     takes_no_quotes = isinstance(wanted[0], types.IntType | types.FloatType | types.BoolType)
     return f"Make it {_describe(kind)}{', without quotes' * (is_quoted and takes_no_quotes)}."

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rules.canonical import Json, content_hash, value_hash
 from rules.config.consistency import entries, holds_secret
 from rules.documents.nodes import Node, parse_yaml
+from rules.documents.paths import resolve_path
 from rules.documents.text import read_file
 from rules.documents.typed import read_leniently, with_overrides
 from rules.evaluate.consistency import faults
@@ -163,7 +164,7 @@ def _paths(settings: Settings, folder: Path) -> dict[str, Path]:
         "source_oracle.resource": oracle and oracle.resource,
         "outputs.output_dir": settings.outputs.output_dir,
     }
-    paths = {key: (folder / Path(path).expanduser()).resolve() for key, path in written.items() if path}
+    paths = {key: resolve_path(folder, path) for key, path in written.items() if path}
     for key, name in {
         "source_run_manifest": MANIFEST,
         "translation_manifest": TRANSLATION_MANIFEST,

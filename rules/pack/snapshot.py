@@ -13,7 +13,8 @@ import msgspec
 from rules.config.blocks import OraclePack
 from rules.config.loading import Config
 from rules.documents.nodes import parse_yaml
-from rules.documents.text import read_file
+from rules.documents.paths import resolve_path
+from rules.documents.text import MAX_BYTES, read_file
 from rules.documents.typed import read_leniently
 from rules.pack.formats import Manifest
 from store.digests import Ref
@@ -22,9 +23,14 @@ from store.objects import Objects, Tree
 
 FINGERPRINT_CONTRACT = "bfcl-pack-fingerprint-v2"
 MAX_FILES = 20_000
-MAX_BYTES = 1 << 30
 
-IGNORED = {".git", ".ipynb_checkpoints", "__pycache__", ".DS_Store"}
+# What tools, file managers and editors leave beside the files that they touch.
+_LITTER = re.compile(
+    r"""\.git | \.ipynb_checkpoints | __pycache__ | \.(mypy|pytest|ruff)_cache
+    | \.DS_Store | \._.+ | Thumbs\.db | desktop\.ini | .+:Zone\.Identifier
+    | \..+\.sw[a-p] | \.\#.+ | \#.+\# | .+~""",
+    re.VERBOSE,
+)
 # By role: the file's default name, and the config key that overrides it.
 _LAYOUT = {
     "tools": ("tools.json", None),
@@ -37,6 +43,14 @@ _LAYOUT = {
 }
 _ORACLES = ("backend", "endpoint")
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # Controls, and bytes that are not UTF-8.
+
+
+class _Ignored:
+    def __contains__(self, name: object) -> bool:
+        return _LITTER.fullmatch(str(name)) is not None
+
+
+IGNORED = _Ignored()
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -117,7 +131,7 @@ def locate_pack(manifest_path: Path, overrides: dict[str, Path], allowed_roots: 
 def _roles(root: Path, manifest: Manifest, overrides: dict[str, Path]) -> dict[str, Path]:
     named = msgspec.structs.asdict(manifest.paths)
     named |= {"system_prompt": manifest.system_prompt_path, "held_out": manifest.held_out}
-    declared = {role: (root / path).resolve() for role, path in named.items() if path}
+    declared = {role: resolve_path(root, path) for role, path in named.items() if path}
     defaults = {role: root / name for role, (name, _) in _LAYOUT.items()}
     present = {role: path for role, path in defaults.items() if path.exists()}
     offered = [[role for role in _ORACLES if role in level] for level in (overrides, declared, present)]
@@ -134,7 +148,7 @@ def _ca_bundle(endpoint_config: Path) -> dict[str, Path]:
     from rules.pack.endpoint import read_endpoint
 
     written = read_endpoint(read_file(endpoint_config), _shown(endpoint_config)).tls.ca_bundle_path
-    return {"endpoint_ca_bundle": (endpoint_config.parent / written).resolve()} if written else {}
+    return {"endpoint_ca_bundle": resolve_path(endpoint_config.parent, written)} if written else {}
 
 
 def _unusable(roles: dict[str, Path], allowed_roots: list[Path]) -> Iterator[Problem]:
@@ -176,7 +190,7 @@ def _walk(root: Path) -> list[str]:
 
 def _neighbours(folder: Path) -> Iterator[str]:
     for path in folder.iterdir():
-        if path.is_file() and not path.name.startswith("."):
+        if path.is_file() and not path.name.startswith(".") and path.name not in IGNORED:
             yield path.name
         elif (path / "__init__.py").is_file():
             yield from (f"{path.name}/{name}" for name in _walk(path))

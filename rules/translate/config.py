@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rules.canonical import Json
 from rules.config.consistency import Fault, entries, holds_secret
 from rules.documents.nodes import Node, parse_yaml
+from rules.documents.paths import resolve_path
 from rules.documents.text import read_file
 from rules.documents.typed import read, with_overrides
 from rules.publish.names import MANIFEST
@@ -59,8 +60,7 @@ def load_translation_config(
     )
     settings = _completed(read(node, Settings), infers_script=all(at != _SCRIPT for at, *_ in written))
     source, output = (
-        (Path(path).parent / os.path.expanduser(each)).resolve()  # noqa: PTH111 (Path's may raise)
-        for each in (settings.source_run_manifest, settings.output_dir)
+        resolve_path(Path(path).parent, each) for each in (settings.source_run_manifest, settings.output_dir)
     )
     source = source.parent if source.name == MANIFEST else source
     output = (output / (settings.expt_name or f"{source.name}_{settings.target_language.lower()}")).resolve()

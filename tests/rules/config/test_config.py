@@ -24,6 +24,16 @@ def test_only_the_manifest_is_needed_and_paths_start_at_the_config(load, tmp_pat
     assert config.allowed_roots == [tmp_path / "pack", tmp_path]
 
 
+def test_a_tilde_is_the_home_directory(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert load("output_dir: ~/runs").experiment_dir == tmp_path / "home/runs/benchmark"
+
+
+def test_an_override_may_not_nest_without_end(load):
+    with pytest.raises(Error, match="nested more than"):
+        load("", "a." * 2000 + "a=1")
+
+
 def test_overrides_are_yaml_and_may_open_a_block(load):
     settings = load(
         "random_seed: 1", "random_seed=-4", "surface_generation.language=no", "expt_name=2027"
@@ -55,6 +65,8 @@ def test_all_mistakes_come_in_one_pass_with_their_lines(load):
         ("random_seed: 1\nrandom_seed: 2", "is repeated"),
         ("output_dir: pack/out", "inside the pack"),
         ("config_status: resolved\nexpt_name: REPLACE_ME_NAME", "REPLACE_ME_"),
+        ('output_dir: "a\\0"', "no usable path"),
+        pytest.param("output_dir: " + "a" * 300, "no usable path", id="long name"),
         ("input_dir: in", "plays no part"),
         ("eval: {}\neval_config_path: e.yaml", "beside eval_config_path"),
         ("task_generation: {tasks_per_category: 5, candidate_tasks_per_category: 4}", "is below"),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rules.config.blocks import Settings
 from rules.documents.nodes import parse_yaml
-from rules.documents.text import parse_json
+from rules.documents.text import MAX_BYTES, parse_json, read_file
 from rules.documents.typed import read
 from rules.pack.formats import Manifest
 from store.errors import Error
@@ -55,6 +55,35 @@ def test_text_is_the_text_as_typed():
     assert (manifest.pack_id, manifest.version, manifest.languages) == ("007", "1.10", ["no"])
 
 
+def test_a_code_or_a_time_is_not_read_in_another_base():
+    assert parse_yaml(b"[01234, 12:30, 1:02:03.5, 0, 0.5, -10]", "file").plain() == [
+        *["01234", "12:30", "1:02:03.5"],
+        *[0, 0.5, -10],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("{book_id}", "{book_id}"),
+        ("{ book_id }", "{book_id}"),
+        ("[{a}, {b}]", ["{a}", "{b}"]),
+        ("{book_id: }", {"book_id": None}),
+        ("{book_id: null}", {"book_id": None}),
+        ("\n  book_id:", {"book_id": None}),
+    ],
+)
+def test_a_placeholder_needs_no_quotes(typed, meant):
+    assert parse_yaml(f"é: {typed}".encode(), "file").plain() == {"é": meant}
+
+
+def test_a_file_that_is_too_large_is_not_read(tmp_path):
+    with (tmp_path / "weights").open("w") as file:
+        file.truncate(MAX_BYTES + 1)
+    with pytest.raises(Error, match="holds more than"):
+        read_file(tmp_path / "weights")
+
+
 def test_a_no_break_space_inside_text_is_kept():
     assert parse_yaml("fr: Où\u00a0?\nde: Preis:\u00a05".encode(), "file").plain() == {
         "fr": "Où\u00a0?",
@@ -73,6 +102,9 @@ def test_a_no_break_space_inside_text_is_kept():
         (CONFIG + "eval: {limit:\u00a01}", "file:2", "no-break"),
         (f"```yaml\n{CONFIG}```", "file:1", "Markdown"),
         (CONFIG + 'random_seed: "1"', "file:2", "without quotes"),
+        (CONFIG + "random_seed: 042", "file:2", "no leading zero"),
+        pytest.param(CONFIG + "random_seed: 0x" + "f" * 4000, "file:2", "not JSON data", id="huge"),
+        (CONFIG + "task_generation:\nsampling: stable", "file:3", "Its place is `task_generation.sampling`."),
         (CONFIG + "config_status: Resolved", "file:2", "Did you mean `resolved`?"),
         (CONFIG + "stage: a\nstage: b", "file:3", "repeated"),
         ((CONFIG + "stage: é").encode("cp1252"), "file:2", "UTF-8"),

@@ -28,7 +28,9 @@ def test_litter_is_left_out_of_the_fingerprint(starter):
     starter.build()
     (starter.pack / "__pycache__").mkdir()
     (starter.pack / "__pycache__/backend.cpython-311.pyc").write_bytes(b"x")
-    (starter.pack / ".DS_Store").write_bytes(b"x")
+    for name in (".DS_Store", "._tools.json", ".backend.py.swp", "backend.py~", "tools.json:Zone.Identifier"):
+        (starter.pack / name).write_bytes(b"x")
+    (starter.pack / ".#backend.py").symlink_to("me@host.1234")  # How Emacs marks an unsaved file.
     assert starter.build().status == "up_to_date"
 
 
@@ -67,6 +69,19 @@ def test_every_files_mistakes_come_in_one_pass_with_their_lines(starter):
         f"Did you mean `{word}`?" for word in ("absent_ids", "difficulty", "multi_tool")
     ]
     assert all(problem.where.rpartition(":")[2].isdigit() for problem in problems)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "meant"),
+    [
+        ("task_templates.yaml", "args: {confirm", "arguments: {confirm", "args"),
+        ("validation_cases.yaml", "arguments:", "args:", "arguments"),
+        ("manifest.yaml", "absent_ids:", "held_out_path: held_out.yaml\nabsent_ids:", "held_out"),
+    ],
+)
+def test_another_word_for_a_key_is_not_ignored(starter, name, old, new, meant):
+    starter.edit(name, old, new)
+    assert [each.mend for each in starter.refusal().problems] == [f"Did you mean `{meant}`?"]
 
 
 def test_keys_of_the_authors_own_are_kept(starter):
