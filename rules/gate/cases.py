@@ -79,8 +79,10 @@ class Probes:
 
     @property
     def unfinished_tools(self) -> set[str]:
-        """Tools with a case that gave no result, so that nothing follows from what was not seen."""
-        seen = {observation.case.id for observation in self.observations}
+        """Tools with a case that gave no object, so that nothing follows from what was not seen."""
+        seen = {
+            observation.case.id for observation in self.observations if isinstance(observation.result, dict)
+        }
         return {case.tool for case in self.cases if case.id not in seen}
 
     def episode(self, task_id: str, chain: list[Case]) -> list[Operation]:

@@ -73,6 +73,7 @@ def _gaps(probes: Probes) -> Iterator[Failure]:
         if missing and tool not in probes.unfinished_tools:
             cause = f"{tool} has no {' and no '.join(missing)} case"
             mend = "Give it a case that succeeds and one that it refuses."
+            mend += " If it never refuses, add a case with `coverage: negative`." * ("negative" in missing)
             yield failure(
                 "incomplete_validation_coverage", "validation_cases", cause, mend, tool=tool, missing=missing
             )

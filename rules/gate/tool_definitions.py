@@ -10,7 +10,8 @@ from referencing.jsonschema import DRAFT202012
 from rules.canonical import Json, canonical
 from rules.documents.text import closest
 from rules.gate.report import Failure, failure
-from rules.pack.parameters import Parameters, resolve
+from rules.pack.parameters import Parameters
+from rules.pack.references import CHOICES, BadReference, applied
 from rules.pack.tools import needs_confirmation, property_of, tool_place
 
 Defect = tuple[str, str, str]  # Reason, cause and mend.
@@ -74,8 +75,8 @@ def _schema_defects(schema: Json) -> Iterator[Defect]:
         yield "invalid_schema", f"at {where}, {error.message:.200}", "Follow JSON Schema, draft 2020-12."
         return
     nodes = list(_nodes(schema))
-    if references := [defect for node in nodes for defect in _reference_defects(schema, node)]:
-        yield from dict.fromkeys(references)
+    if references := list(_reference_defects(schema, nodes)):
+        yield from references
         return
     parameters = Parameters(schema)
     yield from dict.fromkeys(defect for node in nodes for defect in _node_defects(parameters, node))
@@ -96,31 +97,16 @@ def _nodes(schema: Any) -> Iterator[Json]:
             yield from _nodes(child)
 
 
-def _reference_defects(root: Json, node: Json) -> Iterator[Defect]:
-    if "$dynamicRef" in node or ("$id" in node and node is not root):
-        yield (
-            "unsupported_schema_keyword",
-            "`$id` and `$dynamicRef` are not supported",
-            "Use `$ref` and `$defs`.",
-        )
+def _reference_defects(root: Json, nodes: list[Json]) -> Iterator[Defect]:
+    if any("$dynamicRef" in node or ("$id" in node and node is not root) for node in nodes):
+        cause = "`$id` and `$dynamicRef` are not supported"
+        yield "unsupported_schema_keyword", cause, "Use `$ref` and `$defs`."
     try:
-        if _loops(root, node, ()):
-            yield "invalid_schema_reference", "a `$ref` leads back to itself", "Break the cycle."
-    except LookupError:
-        mend = "Point it into this tool's own parameters, as in #/$defs/name."
-        yield "invalid_schema_reference", "a `$ref` leads nowhere", mend
-
-
-def _loops(root: Json, node: Any, seen: tuple[int, ...]) -> bool:
-    """Recursion through a property or an item ends with the value. This kind would not."""
-    if not isinstance(node, dict | bool):
-        raise LookupError
-    if isinstance(node, bool) or id(node) in seen:
-        return id(node) in seen
-    same_value = [resolve(root, node["$ref"])] if "$ref" in node else []
-    same_value += [child for key in ("allOf", "anyOf", "oneOf") for child in node.get(key, ())]
-    same_value += [node[key] for key in ("not", "if", "then", "else") if key in node]
-    return any(_loops(root, child, (*seen, id(node))) for child in same_value)
+        for node in nodes:
+            applied(root, node, (*CHOICES, "not", "if", "then", "else"))
+    except BadReference as error:
+        cause, mend = error.args
+        yield "invalid_schema_reference", cause, mend
 
 
 def _node_defects(parameters: Parameters, node: Json) -> Iterator[Defect]:

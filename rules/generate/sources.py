@@ -13,7 +13,7 @@ from rules.generate.filters import compile_filter
 from rules.generate.literals import JSON_WORDS, as_json, evaluate, parse_expression
 from rules.pack.fixtures import fixture_ref, primary_key, rows_of
 from rules.pack.loading import Pack
-from rules.pack.tools import property_of
+from rules.pack.tools import listed_values
 from store.errors import Error
 
 MAX_RANGE = 10**18
@@ -134,9 +134,8 @@ def _enum(pack: Pack, path: str) -> Candidates:
         raise BadSource("bad_enum_path", f"`{path}` names no parameter", "Write `enum:tool.parameter`.")
     if tool not in pack.tools:
         raise BadSource("enum_missing", f"there is no tool `{tool}`", suggestion(tool, pack.tools))
-    match property_of(pack.tools[tool], parameter):
-        case {"enum": [_, *_] as values}:
-            return Candidates(list(values))
+    if values := listed_values(pack.tools[tool], parameter):
+        return Candidates(values)
     raise BadSource("enum_missing", f"{path} has no enum", "Write one on the parameter, or use `literal:`.")
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -11,6 +10,7 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from rules.canonical import Json
+from rules.pack.references import resolve
 
 # In the order in which one value's faults are listed.
 _REASONS = {
@@ -110,19 +110,6 @@ class Parameters:
                 if not errors and len(self._passed) < _MEMORY:
                     self._passed.add(key)
                 yield from errors
-
-
-def resolve(root: Json, reference: str) -> Any:
-    """The target of a `#/...` pointer. Raises LookupError for any other reference."""
-    if reference != "#" and not reference.startswith("#/"):
-        raise LookupError(reference)
-    target: Any = root
-    for piece in unquote(reference).split("/")[1:]:
-        key = piece.replace("~1", "/").replace("~0", "~")
-        if not isinstance(target, dict | list) or (isinstance(target, list) and not key.isdecimal()):
-            raise LookupError(reference)
-        target = target[key] if isinstance(target, dict) else target[int(key)]
-    return target
 
 
 def _most_telling(error: ValidationError) -> Any:

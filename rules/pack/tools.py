@@ -1,6 +1,9 @@
 """Entries of tools.json."""
 
-from rules.canonical import Json
+from typing import Any
+
+from rules.canonical import Json, canonical
+from rules.pack.references import BadReference, applied
 
 
 def model_facing(tool: Json) -> Json:
@@ -20,6 +23,18 @@ def property_of(tool: Json, name: str) -> object:
     """The schema written for a top-level parameter, or None. The tool need not be sound."""
     properties = parameters_of(tool).get("properties")
     return properties.get(name) if isinstance(properties, dict) else None
+
+
+def listed_values(tool: Json, name: str) -> list[Any]:
+    """A parameter's `enum`. Pydantic puts it behind `$ref` or `anyOf`, and writes a lone value as `const`."""
+    try:
+        parts = applied(parameters_of(tool), property_of(tool, name))
+    except BadReference:
+        return []
+    written = (part.get("enum", [part["const"]] if "const" in part else None) for part in parts)
+    lists = [each if isinstance(each, list) else [] for each in written]
+    values = lists[0] if lists and lists[0] else [value for each in lists for value in each]
+    return list({canonical(value): value for value in values}.values())
 
 
 def mutates(tool: Json) -> bool:
