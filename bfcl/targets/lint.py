@@ -14,6 +14,7 @@ from rules.lint.capacity import Capacity, MeasureCapacity
 from rules.lint.contents import InspectContents
 from rules.lint.failing_tasks import FindDrops, FindRejectedCalls
 from rules.lint.findings import Finding, merged
+from rules.lint.null_slots import FindNullSlots
 from rules.lint.unknowable_arguments import FindUnknowableArguments
 from rules.lint.weak_assertions import FindWeakAssertions
 from store.errors import Error
@@ -56,6 +57,7 @@ def _checks(build: Build) -> Iterator[tuple[Shard, Rule[list[Finding]]]]:
         yield shard, FindUnknowableArguments(traces, made.surfaces[shard], replays, tools, voice(build), tied)
         yield shard, FindRejectedCalls(traces, replays, oracle(build))
         yield shard, FindDrops(shard.staged(made.surfaces), replays)
+        yield shard, FindNullSlots(shard.staged(made.surfaces))
         if template.origin not in mutated:
             mutated.add(template.origin)
             yield shard, FindWeakAssertions(traces, replays, template.plan, tools, oracle(build))

@@ -13,6 +13,7 @@ Code = Literal[
     "rejected_gold_call",
     "weak_assertions",
     "dropped_tasks",
+    "null_slot",
     "repeated_primary_key",
     "absent_id_exists",
     "unused_tool",

@@ -175,3 +175,13 @@ def test_the_command_exits_with_1_for_a_finding(starter):
     assert (plain.returncode, as_json.returncode) == (1, 1)
     assert "pack/task_templates.yaml:53: template borrow: its assertions pass when no call" in plain.stdout
     assert json.loads(as_json.stdout)["findings"][0]["code"] == "weak_assertions"
+
+
+def test_a_null_that_the_user_would_say_is_found_until_it_is_filtered_out(starter):
+    starter.edit("fixtures.json", '"Jane Austen"', "null")
+    slot = 'author: {source: "fixture:books.author", row: book_id, visible_in_first_turn: true}'
+    starter.edit(TEMPLATES, "    weeks:", f"    {slot}\n    weeks:")
+    starter.edit(TEMPLATES, "borrow {book_id}", "borrow {book_id} by {author}")
+    assert found(starter) == {("null_slot", "borrow", "author")}
+    starter.edit(TEMPLATES, "row: book_id,", "row: book_id, filter: author != null,")
+    assert found(starter) == set()
