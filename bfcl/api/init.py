@@ -53,8 +53,12 @@ def _write(folder: Path, files: dict[str, bytes]) -> None:
             (folder / name).write_bytes(data)
 
 
+def examples() -> list[str]:
+    return sorted(path.name for path in EXAMPLES.iterdir())
+
+
 def _example(name: str) -> dict[str, bytes]:
-    if name not in (known := sorted(path.name for path in EXAMPLES.iterdir())):
+    if name not in (known := examples()):
         raise Error.at(name, "is no example", suggestion(name, known))
     source = EXAMPLES / name
     return {each: (source / each).read_bytes() for each in sorted(files_below(source, skip={"__pycache__"}))}

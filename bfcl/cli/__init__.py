@@ -24,6 +24,16 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        names = self.list_commands(ctx)
+        if args[0] not in names and not (ctx.resilient_parsing or args[0].startswith("-")):
+            from rules.documents.text import suggestion
+
+            ctx.fail(f"No such command `{args[0]}`. {suggestion(args[0], names)}")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

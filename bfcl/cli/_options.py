@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import shlex
+
 import click
 
 from bfcl.api.workspace import DEFAULT_CONFIG
@@ -37,6 +39,9 @@ as_json = click.option(
 def target_and_overrides(words: tuple[str, ...]) -> tuple[str | None, dict[str, object]]:
     """Split `[TARGET] [KEY=VALUE ...]`."""
     targets = [word for word in words if "=" not in word]
+    for word in targets:
+        if word.endswith((".yaml", ".yml")):
+            raise Error.at(word, "is no target", f"Name a config with -c {shlex.quote(word)}.")
     if len(targets) > 1:
         raise Error.at(targets[1], "is a second target", "Name one target, and write settings as KEY=VALUE.")
     return next(iter(targets), None), dict(parse_assignment(word) for word in words if "=" in word)

@@ -51,7 +51,10 @@ def command(
 ) -> None:
     """Build a benchmark, running only what is stale.
 
-    TARGET is `prepare`, a stage's name or `generate`. KEY is a dotted config key.
+    TARGET is `prepare` (the gate alone), a stage that `bfcl graph` lists, or `generate` (everything).
+    The default is the config's `stage`.
+
+    KEY=VALUE sets a config key for this build, as in task_generation.tasks_per_category=50.
     """
     target, options["overrides"] = _options.target_and_overrides(words)
     if isinstance(stage := options["overrides"].pop("skip_until", None), Node) and stage.value is not None:

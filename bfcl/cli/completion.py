@@ -19,17 +19,40 @@ _bfcl_keys() {
 }
 complete -o nosort -F _bfcl_keys bfcl
 """
+# So would the script that click has for zsh.
+_ZSH = """
+_bfcl() {
+    local kind word about
+    local -a described
+    local offers="$(COMP_WORDS="${words[*]}" COMP_CWORD=$((CURRENT - 1)) _BFCL_COMPLETE=zsh_complete bfcl)"
+    for kind word about in "${(@f)offers}"; do
+        case $kind:$word:$about in
+            dir:*) _path_files -/ ;;
+            file:*) _path_files -f ;;
+            plain:*[.=]:_) compadd -S '' -- "$word" ;;
+            plain:*:_) compadd -- "$word" ;;
+            plain:*) described+=("$word:$about") ;;
+        esac
+    done
+    _describe bfcl described
+}
+compdef _bfcl bfcl
+"""
 
 
 @click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def command(shell: str) -> None:
-    """Print a script that completes commands, options, targets and config keys.
+    """Print a shell's completion script.
+
+    It completes commands, options, targets and config keys. Put its line in your shell's start-up file:
 
     \b
-    bash, zsh:  eval "$(bfcl completion bash)"
-    fish:       bfcl completion fish | source
+    bash:  eval "$(bfcl completion bash)"
+    zsh:   eval "$(bfcl completion zsh)"    (after compinit)
+    fish:  bfcl completion fish | source
     """
     completer = get_completion_class(shell)
     assert completer
-    out(completer(main, {}, "bfcl", "_BFCL_COMPLETE").source() + (_BASH_KEYS if shell == "bash" else ""))
+    script = _ZSH if shell == "zsh" else completer(main, {}, "bfcl", "_BFCL_COMPLETE").source()
+    out(script + _BASH_KEYS * (shell == "bash"))

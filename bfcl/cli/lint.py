@@ -33,6 +33,8 @@ _PLENTY = 10**12
 def command(words: tuple[str, ...], config: str, as_json: bool, **options: Any) -> None:
     """Find what makes a valid benchmark a bad one.
 
+    KEY=VALUE sets a config key for this run.
+
     Exits with 1 if there is a finding, and with 2 if the pack is not Gold.
     """
     with progress_bars() as progress:

@@ -20,9 +20,9 @@ from bfcl.cli._terminal import out_json, say, size_text
 @_options.store
 @_options.as_json
 def command(subject: str, out: str | None, sample: int, store: str | None, as_json: bool) -> None:
-    """Write one self-contained HTML page on a publication, a translation or an evaluation.
+    """Write one self-contained HTML page.
 
-    A run id can stand for DIRECTORY.
+    DIRECTORY is a publication, a translation or an evaluation. A run id can stand for it.
     """
     written = bfcl.report(subject, out, sample=sample, store=store)
     shown = f"{written.shown:,} of {written.total:,} conversations"

@@ -8,8 +8,8 @@ from bfcl.cli._terminal import out, say
 from rules.canonical import json_file
 
 
-@click.command("schema")
-@click.argument("kind", type=click.Choice(list(KINDS)), required=False)
+@click.command("schema", epilog=f"KIND is one of: {', '.join(KINDS)}.")
+@click.argument("kind", type=click.Choice(list(KINDS)), required=False, metavar="[KIND]")
 @click.option(
     "--write",
     "directory",
@@ -17,7 +17,7 @@ from rules.canonical import json_file
     help=f"Write them all to {SCHEMAS}/ in this folder, and {EDITOR_SETTINGS} if there is none.",
 )
 def command(kind: str | None, directory: str | None) -> None:
-    """Print the JSON Schema of a config or of a pack file, for editors."""
+    """Print the JSON Schema of a kind of file, for editors."""
     if kind and not directory:
         out(json_file(bfcl.schema(kind)).decode().rstrip())
     elif directory and not kind:

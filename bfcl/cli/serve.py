@@ -24,7 +24,7 @@ from bfcl.cli._terminal import out, out_json, say
 @_options.store
 @_options.as_json
 def command(pack: str, as_json: bool, **options: Any) -> None:
-    """Serve a Python pack over Oracle HTTP v1, and print the endpoint_config.yaml that pins it."""
+    """Serve a Python pack over Oracle HTTP v1. It prints the endpoint_config.yaml that pins it."""
     with bfcl.serve(pack, **options) as served:
         if as_json:
             out_json(served)

@@ -27,7 +27,7 @@ _NARROWEST = 60
 @_options.store
 @_options.as_json
 def command(task: str, run: str | None, store: str | None, as_json: bool) -> None:
-    """Print a task as a conversation or, if --run is an evaluation, its episodes beside the gold."""
+    """Print a task as a conversation. If --run is an evaluation, its episodes stand beside the gold."""
     _answers.spare_numpy()
     answer = bfcl.show(task, run=run, store=store)
     if as_json:

@@ -14,7 +14,7 @@ from bfcl.cli._terminal import out, out_json
 @_options.store
 @_options.as_json
 def command(subject: str, run: str | None, every: bool, store: str | None, as_json: bool) -> None:
-    """List the tasks, runs, translations and scores that depend on something.
+    """List what depends on something: tasks, runs and scores.
 
     SUBJECT is a path, a hash, a run or task id, a template, a tool, a model, or a fixture row as
     COLLECTION/KEY. If a name is of several kinds, write template:NAME, tool:NAME, model:NAME or row:NAME.

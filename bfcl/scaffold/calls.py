@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
@@ -65,9 +66,12 @@ def _is_null(parts: list[Json]) -> bool:
     return any(part.get("type") == "null" for part in parts)
 
 
-def identifier(name: str, taken: Container[str]) -> str:
+def identifier(name: str, taken: Container[str], fallback: str = "value") -> str:
     """A name that both Python and placeholders allow, and that is not among those taken."""
-    stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "value"
+    unaccented = "".join(
+        each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each)
+    )
+    stem = re.sub(r"\W+", "_", unaccented, flags=re.ASCII).strip("_") or fallback
     found = stem = f"_{stem}" if stem[0].isdigit() else stem
     number = 1
     while found in taken:

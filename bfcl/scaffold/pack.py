@@ -29,13 +29,13 @@ def scaffold(tool_list: Path, project: str) -> dict[str, bytes]:
     names: dict[str, str] = {}  # Each tool's name in Python, which also names its template.
     templates, cases = [], []
     for name, tool in tools.items():
-        names[name] = identifier(name, {*_RESERVED, *names.values()})
+        names[name] = identifier(name, {*_RESERVED, *names.values()}, "tool")
         sketch = Sketch(Parameters(parameters_of(tool)))
         arguments = sketch.arguments(sketch.parameters.schema)
         templates.append(_template(names[name], tool, arguments, sketch.values))
         cases += _cases(names[name], tool, _filled(arguments, sketch.values))
     fields = {
-        "pack_id": json.dumps(identifier(project, ())),
+        "pack_id": json.dumps(identifier(project, (), "benchmark")),
         "stubs": "\n\n".join(_stub(names[name], tool) for name, tool in tools.items()),
         "table": "".join(f"    {json.dumps(name, ensure_ascii=False)}: {names[name]},\n" for name in tools),
         "templates": "\n".join(map(_item, templates)),

@@ -84,6 +84,7 @@ def test_writing_the_schemas_again_keeps_the_users_editor_settings(starter):
     ("typed", "offered"),
     [
         ("li", ["lint"]),
+        ("init --example p", ["parcels"]),
         ("build --prev", ["--preview"]),
         ("build expe", ["expected_trace"]),
         ("build --skip-until ren", ["render"]),

@@ -82,6 +82,7 @@ def test_the_gate_says_what_is_left_and_passes_once_it_is_filled_in(tmp_path):
     project.edit("task_templates.yaml", "TODO: ask as a user would for rooms.book", "A room, please")
     project.edit("task_templates.yaml", "TODO: ask as a user would for reset", "Start again")
     assert project.build().published_rows == 3
+    assert project.out.name == "my_hotel"
     assert json.loads((project.pack / "tools.json").read_text())[0] == TOOLS[0]
 
 
