@@ -12,7 +12,7 @@ from tests.support.translators import PARAMS
         ("target_language", "../de", "cannot be `../de`"),
         ("source_language", "fr", "rows are in en"),
         ("source_run_manifest", "pack", "is no published benchmark"),
-        ("source_run_manifest", "~nobody-at-all/out", "is no published benchmark"),
+        ("source_run_manifest", "~nobody-at-all/out", "is no usable path"),
         ("output_dir", "a\0b", "a path"),
         ("remove_low_quality", True, "cannot be set"),
         ("skip_until", "quality", "cannot be set"),
