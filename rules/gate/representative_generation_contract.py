@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec import to_builtins
+
 from rules.canonical import canonical
 from rules.gate.report import Failure, failure
 from rules.generate.executable_replay import Replay
@@ -51,7 +53,7 @@ def check(
             cause,
             mend,
             template_id=template_id,
-            slot=violation.slot,
+            **to_builtins(violation),
         )
     if replay.reason and not (failures or surface.violations):
         cause, mend = f"{replay.reason}: {replay.detail}", _REPLAY_MENDS[replay.reason]

@@ -129,7 +129,9 @@ def _matching(rows: list[Json], query: Query) -> list[Json]:
 
 
 def _enum(pack: Pack, path: str) -> Candidates:
-    tool, dot, parameter = path.rpartition(".")
+    # Either name may hold a dot.
+    tool = max((name for name in pack.tools if path.startswith(f"{name}.")), key=len, default=None)
+    tool, dot, parameter = (tool, ".", path[len(tool) + 1 :]) if tool else path.rpartition(".")
     if not dot:
         raise BadSource("bad_enum_path", f"`{path}` names no parameter", "Write `enum:tool.parameter`.")
     if tool not in pack.tools:

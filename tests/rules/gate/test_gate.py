@@ -153,3 +153,10 @@ def test_an_error_needs_a_code(starter):
     starter.edit(BACKEND, '{"code": code}', '{"kind": code}')
     starter.refusal()
     assert ("D2", "error_without_code") in failures(starter)
+
+
+def test_a_guard_violation_names_the_tool_that_the_user_gave_away(starter):
+    starter.edit(TEMPLATES, "Is {book_id} on the shelf?", "Run get_book on {book_id}.")
+    starter.refusal()
+    (found,) = starter.json("failed_build/oracle_validation_report.json")["checks"][6]["failures"]
+    assert (found["guard"], found["tool"], "slot" in found) == ("must_not_mention", "get_book", False)

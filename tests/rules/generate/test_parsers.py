@@ -16,7 +16,12 @@ from rules.generate.result_paths import NoSuchValue, follow
 from rules.generate.sources import BadSource, Query, candidates
 from rules.pack.formats import Manifest
 
-TOOL = {"function": {"name": "a.b", "parameters": {"properties": {"size": {"enum": ["S", "L"]}}}}}
+TOOL = {
+    "function": {
+        "name": "a.b",
+        "parameters": {"properties": {"size": {"enum": ["S", "L"]}, "c.d": {"enum": [1]}}},
+    }
+}
 FIXTURES = {"books": [{"book_id": "B1", "pages": 9, "a.b": 1}, {"book_id": "B2", "pages": None}], "none": []}
 PACK = SimpleNamespace(
     manifest=Manifest("p", "1", absent_ids={"books": "B9"}), tools={"a.b": TOOL}, fixtures=FIXTURES
@@ -90,6 +95,7 @@ def test_a_range_includes_its_end_and_must_lead_there(first, last, step):
         ("books.book_id", ["B1", "B2"]),
         (" fixture: books.a.b ", [1]),
         ("enum:a.b.size", ["S", "L"]),
+        ("enum:a.b.c.d", [1]),
         ("absent:books", ["B9"]),
         ("literal:5", [5]),
         ("literal:True", [True]),
