@@ -19,7 +19,7 @@ class Stored(Struct, frozen=True):
 
 def cat(hash: str, *, store: StrPath | None = None) -> Stored:
     """Any stored object, verified, or the record of an action. A unique prefix of either hash will do."""
-    if not (match := HASH.fullmatch(hash)):
+    if not (match := HASH.fullmatch(hash.strip())):
         raise Error.at(hash, "is no hash", "Give 4 to 64 hex digits of a BLAKE3 or SHA-256 hash.")
     prefix = match[1].lower()
     with open_archive(store) as archive:

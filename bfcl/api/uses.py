@@ -1,7 +1,7 @@
 """`bfcl uses`."""
 
 from bfcl.api.workspace import StrPath
-from bfcl.audit.archive import HASHED, NAMED, open_archive
+from bfcl.audit.archive import ANYTHING, open_archive
 from bfcl.audit.dependents import Uses, dependents
 
 
@@ -12,5 +12,4 @@ def uses(subject: StrPath, *, run: StrPath | None = None, store: StrPath | None 
     `run` narrows the answer to one run and what was made from it.
     """
     with open_archive(store) as archive:
-        kinds = (*NAMED, "task", *HASHED, "input_name")
-        return dependents(archive, archive.find(subject, kinds, archive.release(run) if run else None))
+        return dependents(archive, archive.find(subject, ANYTHING, archive.release(run) if run else None))

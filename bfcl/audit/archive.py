@@ -10,7 +10,7 @@ from typing import Any
 
 from bfcl.api.workspace import StrPath, opened_store
 from bfcl.audit import catalog
-from bfcl.audit.releases import KINDS, Release, of_run
+from bfcl.audit.releases import KINDS, Publication, Release, of_run
 from store.digests import digest_of_file
 from store.errors import FAILURE, Error
 from store.local import Store
@@ -20,9 +20,18 @@ from store.runs import Run
 
 NAMED = ("template", "row", "tool", "model")  # These may be spelled `template:NAME`.
 HASHED = ("run", "file", "input", "action", "object")  # If one hash is several, the first wins.
+ANYTHING = (*NAMED, "task", *HASHED, "input_name")
 HASH = re.compile(r"(?:sha256:|blake3:)?([0-9a-f]{4,64})", re.IGNORECASE)
 
 _MOST_OFFERED = 4
+_NOUNS = {
+    "row": "a fixture row",
+    "file": "a run's file",
+    "input": "an input",
+    "input_name": "an input",
+    "action": "an action",
+    "object": "an action's output",
+}
 
 
 class Archive(ExitStack):
@@ -40,8 +49,9 @@ class Archive(ExitStack):
         path = Path(subject)
         if os.path.isdir(path):  # noqa: PTH112 - which, unlike Path's, takes a word of any length
             return self._directory(path)
-        if path.name in {kind.marker for kind in KINDS.values()} and path.is_file():
-            return self._directory(path.parent)
+        home = self._home(path.absolute()) if os.path.isfile(path) else None  # noqa: PTH113
+        if home and path.absolute() in (Path(home.place(home.marker)), Path(home.place(home.table))):
+            return home
         return self.of(self.find(subject, ("run", "file"))[0])
 
     def of(self, hit: Hit) -> Release:
@@ -64,17 +74,31 @@ class Archive(ExitStack):
         return next(map(self.index.members, hits), [])
 
     def find(self, subject: StrPath, kinds: Collection[str], within: Release | None = None) -> list[Hit]:
-        """The runs that mention the one thing that a word names, newest first."""
+        """The runs that mention the one thing that a word names, newest first.
+
+        `within` narrows them to one: that run or, if it lacks the thing, what it was made from.
+        """
         word = os.fspath(subject)
-        for hits in self._readings(word, kinds) if word.isprintable() else ():
-            if hits := [hit for hit in hits if within is None or hit.run.id == within.id]:
-                return _one_thing(word, hits)
+        for hits in self._readings(word, kinds):
+            for run_id in (within.id, *within.sources) if within else (None,):
+                if found := [hit for hit in hits if run_id in (None, hit.run.id)]:
+                    return _one_thing(word, found)
+        raise self._miss(word, kinds, within)
+
+    def _miss(self, word: str, kinds: Collection[str], within: Release | None) -> Error:
         place = f"in the run {within.id}" if within else f"in the store {self.store.root}"
-        if os.path.isfile(word):  # noqa: PTH113
+        other = next(filter(None, self._readings(word, set(ANYTHING).difference(kinds))), None)
+        if other and not within:
+            noun = _NOUNS.get(other[0].kind, f"a {other[0].kind}")
+            cause = f"is {noun}, which this command does not take"
+            mend = "`bfcl uses` does, and lists its tasks and runs."
+        elif os.path.isfile(word):  # noqa: PTH113
+            cause = f"no file {place} has these bytes"
             mend = "If it was edited, build again. If it was built elsewhere, pull its run."
-            raise Error.at(word, f"no file {place} has these bytes", mend, status=FAILURE)
-        mend = "`bfcl log` lists the runs. One that was built elsewhere must be pulled first."
-        raise Error.at(word, f"names nothing {place} that this command takes", mend, status=FAILURE)
+        else:
+            cause = f"names nothing {place}"
+            mend = "`bfcl log` lists the runs. One that was built elsewhere must be pulled first."
+        return Error.at(word, cause, mend, status=FAILURE)
 
     @cached_property
     def _sizes(self) -> dict[str, int | None]:
@@ -89,8 +113,18 @@ class Archive(ExitStack):
         mend = f"Name the directory that holds {' or '.join(kind.marker for kind in KINDS.values())}."
         raise Error.at(folder, "holds no publication, translation or evaluation", mend, status=FAILURE)
 
+    def _home(self, file: Path) -> Release | None:
+        """The release in whose directory a file lies."""
+        for folder in file.parents:
+            with suppress(Error, OSError):
+                return self._directory(folder)
+        return None
+
     def _readings(self, word: str, kinds: Collection[str]) -> Iterator[list[Hit]]:
         """What the word may mean, the most exact reading first."""
+        word = word if os.path.exists(word) else word.strip()  # noqa: PTH110
+        if not word.isprintable():
+            return
         kind, _, name = word.partition(":")
         if kind in NAMED and kind in kinds:
             yield self._named(name, [kind])
@@ -108,14 +142,25 @@ class Archive(ExitStack):
         return [hit for hit in rows if hit.label == name] or self.index.find(name, kinds)
 
     def _file(self, path: Path, kinds: Collection[str]) -> Iterator[list[Hit]]:
-        hits = self.index.find(digest_of_file(path), kinds)
+        hits, home = self.index.find(digest_of_file(path), kinds), self._home(path)
+
+        def distance(hit: Hit) -> tuple[bool, bool, int]:
+            is_here = home and hit.run.id == home.id and Path(home.place(hit.label)) == path
+            return not is_here, Path(hit.label).name != path.name, ANYTHING.index(hit.kind)
+
         # Files with equal bytes are one object. The path says which was meant, and of which run.
-        hits.sort(
-            key=lambda hit: (path != Path(hit.run.directory, hit.label), Path(hit.label).name != path.name)
-        )
+        hits.sort(key=distance)
         yield [hit for hit in hits if hit.kind == hits[0].kind]
+        # A pack's file that was edited since. Other packs have files of the same name.
         for start in range(1, len(path.parts)):
-            yield self.index.find("/".join(path.parts[start:]), {"input_name"} & set(kinds))
+            named = self.index.find("/".join(path.parts[start:]), {"input_name"} & set(kinds))
+            yield [hit for hit in named if self._pack_root(hit) == Path(*path.parts[:start])]
+        if "input" in kinds and path.suffix in (".yaml", ".yml") and (config := _config_hash(path)):
+            yield self.index.find(config, ["input"])
+
+    def _pack_root(self, hit: Hit) -> Path | None:
+        release = self.of(hit)
+        return release.pack_root() if isinstance(release, Publication) else None
 
     def _completed(self, prefix: str, kinds: Collection[str]) -> list[Hit]:
         names = self.index.complete(prefix, kinds, _MOST_OFFERED) if prefix else []
@@ -141,14 +186,21 @@ def update_index(store: Store) -> None:
         _ = archive.index
 
 
+def _config_hash(path: Path) -> str | None:
+    from rules.config.loading import load_config
+
+    with suppress(Error):
+        return catalog.bare(load_config(path).recipe().written_hash)
+    return None
+
+
 def _one_thing(word: str, hits: list[Hit]) -> list[Hit]:
     named = {
         f"{hit.kind}:{hit.label if hit.kind == 'row' else hit.name}" for hit in hits if hit.kind in NAMED
     }
     if len(named) > 1:
         raise Error.at(word, "names several things", f"Write {' or '.join(sorted(named))}.")
-    order = (*NAMED, "task", *HASHED, "input_name")
-    kind = min((hit.kind for hit in hits), key=order.index)
+    kind = min((hit.kind for hit in hits), key=ANYTHING.index)
     first: dict[str, Hit] = {}
     for hit in hits:
         if hit.kind == kind:

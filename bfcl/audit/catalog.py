@@ -17,7 +17,7 @@ from store.objects import File, Objects
 from store.provenance import Entry, Section
 from store.runs import Run
 
-VERSION = 3  # Raise it with any change to the entries, and each store indexes its runs again.
+VERSION = 4  # Raise it with any change to the entries, and each store indexes its runs again.
 VARIANTS = "+"  # Ends the name of the shard that holds the paraphrases of another.
 
 
@@ -69,10 +69,10 @@ def _inputs(release: Release, run: Run) -> Iterator[Entry]:
         cases = release.roles()["validation_cases"]
         for name in (bare(release.manifest.pack.content_hash), run.inputs.digest):
             yield Entry(name, "input", "the pack")
+        for name in (release.manifest.generation_config_hash, release.manifest.resolved_config_hash):
+            yield Entry(bare(name), "input", "the config")
     for entry, file in release.objects.get(run.inputs).files.items():
-        members: list[int] | None = (
-            [] if pack_name(entry) == cases else None
-        )  # Only the gate reads the cases.
+        members = list[int]() if pack_name(entry) == cases else None  # Only the gate reads the cases.
         yield from _hashes(file, "input", pack_name(entry), members)
         yield Entry(pack_name(entry), "input_name", file.sha256, members)
 

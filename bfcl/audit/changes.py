@@ -16,7 +16,7 @@ from store.digests import digest_of_file
 
 
 class RowChange(Struct, frozen=True, gc=False):
-    """`causes` are the changed inputs that bear on this task in particular, else those that bear on all."""
+    """`causes` are the changed inputs that can have changed this task, those that it uses first."""
 
     task_id: str
     columns: list[str]

@@ -1,13 +1,18 @@
 """What depends on an input: published tasks, and the runs that hold, translate or score them."""
 
 from functools import cache, partial
+from itertools import dropwhile, pairwise
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from bfcl.audit.archive import Archive
-from bfcl.audit.releases import KINDS, Publication, of_run
+from bfcl.audit.releases import KINDS, Publication, experiment_of, of_run, pack_name
 from store.provenance import Hit
 from store.runs import Run
+
+if TYPE_CHECKING:
+    from bfcl.audit.inputs import InputChange
 
 
 class Dependent(Struct, frozen=True):
@@ -19,10 +24,17 @@ class Dependent(Struct, frozen=True):
 
 
 class Edit(Struct, frozen=True):
-    """The tasks that came, went or changed their calls or results since a file had another version."""
+    """What a version of a file did, in the build that first had it.
+
+    `tasks` came, went or changed their calls or results, or use one of the edited `parts` of the file.
+    Whatever is `beside` it changed in the same build, and may account for some of them.
+    """
 
     since: str
+    until: str
+    parts: list[str]
     tasks: list[str]
+    beside: list[str]
 
 
 class Uses(Struct, frozen=True):
@@ -67,7 +79,8 @@ def dependents(archive: Archive, hits: list[Hit]) -> Uses:
 
 def dependent(archive: Archive, run: Run, tasks: int) -> Dependent:
     models = [] if run.kind == "generation" else of_run(run, archive.store.objects).models()
-    return Dependent(run.id, run.directory, tasks, archive.size(run) or None, [each.name for each in models])
+    names = [next(iter(each.aliases), each.name) for each in models]
+    return Dependent(run.id, run.directory, tasks, archive.size(run) or None, names)
 
 
 def _reach(archive: Archive, hit: Hit) -> Hit:
@@ -83,16 +96,48 @@ def _task_ids(archive: Archive, reach: Hit) -> list[str]:
 
 
 def _edit(archive: Archive, run: Run, name: str) -> Edit | None:
-    def pack_id(each: Run) -> str:
-        return Publication(archive.store.objects, each).manifest.pack.pack_id
+    if not (pair := _around_the_edit(archive, run, name)):
+        return None
+    before, after = (Publication(archive.store.objects, each) for each in pair)
+    old, new = (
+        dict(zip(archive.task_ids(each), archive.members(each, "", "gold"), strict=True)) for each in pair
+    )
+    tasks = {task_id for task_id in new | old if old.get(task_id) != new.get(task_id)}
+    parts = _edited_parts(before, after, name)
+    for part in parts:
+        for each, ids in zip(pair, (list(old), list(new)), strict=True):
+            tasks.update(ids[place] for place in archive.members(each, part.name, part.kind))
+    ordered = [task_id for task_id in new | old if task_id in tasks]
+    return Edit(before.id, after.id, list(map(str, parts)), ordered, _beside(before, after, name))
+
+
+def _around_the_edit(archive: Archive, run: Run, name: str) -> tuple[Run, Run] | None:
+    """The experiment's last run with another version of the file, and the run that followed it."""
+
+    def line(each: Run) -> tuple[str, str]:
+        return experiment_of(each.id), Publication(archive.store.objects, each).manifest.pack.pack_id
 
     versions = [hit for hit in archive.index.find(name, ["input_name"]) if hit.run.kind == "generation"]
-    own = {hit.label for hit in versions if hit.run == run}
-    earlier = (hit.run for hit in versions if hit.run.created_at < run.created_at and hit.label not in own)
-    if not own or not (since := next((each for each in earlier if pack_id(each) == pack_id(run)), None)):
-        return None
+    own, earlier = line(run), dropwhile(lambda hit: hit.run != run, versions)
+    for later, hit in pairwise(hit for hit in earlier if line(hit.run) == own):
+        if hit.label != later.label:
+            return hit.run, later.run
+    return None
+
+
+def _edited_parts(before: Publication, after: Publication, name: str) -> list["InputChange"]:
+    roles = after.roles()
+    if not (kind := {roles["templates"]: "template", roles["tools"]: "tool"}.get(name)):
+        return []
+    from bfcl.audit.inputs import part_changes  # Only these two files need a YAML parser.
+
+    return [each for each in part_changes(before, after) if each.kind == kind]
+
+
+def _beside(before: Publication, after: Publication, name: str) -> list[str]:
     old, new = (
-        dict(zip(archive.task_ids(each), archive.members(each, "", "gold"), strict=True))
-        for each in (since, run)
+        {pack_name(entry): content_hash for entry, content_hash in each.manifest.pack.files.items()}
+        | {"the config": each.manifest.resolved_config_hash}
+        for each in (before, after)
     )
-    return Edit(since.id, [task_id for task_id in new | old if old.get(task_id) != new.get(task_id)])
+    return [each for each in new | old if each != name and old.get(each) != new.get(each)]

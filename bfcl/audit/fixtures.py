@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from bfcl.audit import tables
 from bfcl.audit.releases import Publication
+from bfcl.audit.stages import REPLAYS
 from rules.canonical import Json, canonical
 from rules.pack.fixtures import primary_key, rows_of
 from rules.publish.names import stage_file
@@ -15,7 +16,7 @@ PACK_MANIFEST = stage_file("pack_manifest.json")
 # The tables with each task's gold calls and their results, as JSON text.
 EPISODES = {
     stage_file("expected_traces.parquet"): "expected_tool_calls",
-    stage_file("replay_validated_tasks.parquet"): "tool_results",
+    REPLAYS: "tool_results",
 }
 
 RowKey = tuple[str, str]  # A collection, and a row's primary key as text.

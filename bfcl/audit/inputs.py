@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from bfcl.audit import fixtures
 from bfcl.audit.origins import flattened
-from bfcl.audit.releases import Publication, Release, pack_name
+from bfcl.audit.releases import Evaluation, Publication, Release, pack_name
 from rules.canonical import Json, canonical
 from rules.publish.names import stage_file
+from store.lineage import links
 
 _TEMPLATES = stage_file("task_templates_normalized.yaml")
 _TOOLS = stage_file("tools_normalized_internal.json")
@@ -19,7 +20,9 @@ _TOOLS = stage_file("tools_normalized_internal.json")
 class InputChange(Struct, frozen=True):
     """Of a template, tool or fixture row, `before` and `after` hold only the keys that differ."""
 
-    kind: Literal["file", "template", "tool", "row", "fixture", "config", "model", "source", "program"]
+    kind: Literal[
+        "file", "template", "tool", "row", "fixture", "outside", "config", "model", "source", "program"
+    ]
     name: str
     change: Literal["added", "removed", "changed"]
     before: Any
@@ -30,11 +33,13 @@ class InputChange(Struct, frozen=True):
 
 
 def input_changes(before: Release, after: Release) -> list[InputChange]:
-    old, new = _lineage(before), _lineage(after)
+    shared = _aliases(before) & _aliases(after)
+    old, new = _lineage(before, shared), _lineage(after, shared)
     if isinstance(before, Publication) and isinstance(after, Publication):
         old, new = _pack(before) | old, _pack(after) | new
-        # A directory holds only the hash of its config. The keys are in the store.
-        if not (old["config"] and new["config"]):
+        if before.run and after.run:
+            old["outside"], new["outside"] = _outside(before), _outside(after)
+        else:  # A directory holds only the hash of its config. The keys are in the store.
             old["config"], new["config"] = (
                 {"(some key)": each.manifest.resolved_config_hash} for each in (before, after)
             )
@@ -43,26 +48,51 @@ def input_changes(before: Release, after: Release) -> list[InputChange]:
     return [change for kind in new for change in _changes(kind, old[kind], new[kind])]
 
 
-def _lineage(release: Release) -> dict[str, Json]:
+def part_changes(before: Publication, after: Publication) -> list[InputChange]:
+    """Only the templates and tools, which are quick to read however large the runs."""
+    old, new = _parts(before), _parts(after)
+    return [change for kind in new for change in _changes(kind, old[kind], new[kind])]
+
+
+def _aliases(release: Release) -> set[str | None]:
+    return {each.alias for each in release.manifest.candidates} if isinstance(release, Evaluation) else set()
+
+
+def _lineage(release: Release, shared_aliases: set[str | None]) -> dict[str, Json]:
+    settings = release.settings() or {}
+    if shared_aliases:  # Candidates are then paired by alias, whatever their order.
+        paired = {each["alias"]: each for each in settings["candidates"] if each["alias"] in shared_aliases}
+        settings |= {"candidates": paired}
     return {
         "source": dict(zip(("publication", "translation"), reversed(release.sources), strict=False)),
-        "config": dict(flattened(release.settings())),
+        "config": dict(flattened(settings)),
         "model": {model.name: model.role for model in release.models()},
     }
 
 
 def _pack(publication: Publication) -> dict[str, Json]:
     manifest, (rows, other_fixtures) = publication.manifest, fixtures.keyed_rows(publication)
-    with publication.reading(_TEMPLATES) as path:
-        templates = {each["template_id"]: each for each in yaml.load(path.read_bytes(), yaml.CSafeLoader)}
     return {
         "file": {pack_name(name): content_hash for name, content_hash in manifest.pack.files.items()},
-        "template": templates,
-        "tool": {each["function"]["name"]: each for each in publication.json(_TOOLS, list[Json])},
+        **_parts(publication),
         "row": {fixtures.label(key): row for key, row in rows.items()},
         "fixture": other_fixtures,
         "program": {"bfcl": f"{manifest.pipeline_version} {manifest.runtime.get('pipeline_source_hash')}"},
     }
+
+
+def _parts(publication: Publication) -> dict[str, Json]:
+    with publication.reading(_TEMPLATES) as path:
+        templates = {each["template_id"]: each for each in yaml.load(path.read_bytes(), yaml.CSafeLoader)}
+    tools = {each["function"]["name"]: each for each in publication.json(_TOOLS, list[Json])}
+    return {"template": templates, "tool": tools}
+
+
+def _outside(publication: Publication) -> Json:
+    """What pack code loaded from outside its tree."""
+    assert publication.run
+    steps = links(publication.run, publication.objects)
+    return {name: value for step in steps for name, value in step.record.discovered.items()}
 
 
 def _changes(kind: Any, old: Json, new: Json) -> Iterator[InputChange]:

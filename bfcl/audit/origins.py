@@ -6,7 +6,7 @@ from typing import Any, Self
 from msgspec import Struct
 
 from bfcl.audit.archive import Archive
-from bfcl.audit.releases import Model, Publication, Release, pack_name
+from bfcl.audit.releases import Evaluation, Model, Publication, Release, pack_name
 from rules.canonical import Json
 from rules.publish.names import PUBLISHED
 from store.errors import FAILURE, Error
@@ -58,6 +58,12 @@ class Hashed(Struct, frozen=True):
         return cls(name, file.sha256, file.content.digest)
 
 
+class Score(Struct, frozen=True):
+    candidate: str
+    success_rate: float | None
+    aggregate_hash: str
+
+
 class Origin(Struct, frozen=True, tag="origin", tag_field="kind"):
     """A translation or a score rests on another run, whose own origin is `source`."""
 
@@ -66,6 +72,7 @@ class Origin(Struct, frozen=True, tag="origin", tag_field="kind"):
     run_id: str
     run_kind: str
     created_at: str
+    scores: list[Score]
     actions: list[Action]
     inputs: list[Hashed]  # The pack's files, or the manifests of what was translated or scored.
     environment: dict[str, str]  # Libraries, and what pack code loaded from outside its tree.
@@ -118,6 +125,7 @@ def _origin(
         run.id,
         run.kind,
         run.created_at,
+        _scores(release),
         [Action.of(step) for step in steps],
         [Hashed.of(pack_name(name), each) for name, each in inputs.items()],
         _environment(steps),
@@ -127,6 +135,13 @@ def _origin(
         _origin(archive, source, source.table, None, []) if source else None,
         others,
     )
+
+
+def _scores(release: Release) -> list[Score]:
+    candidates = release.manifest.candidates if isinstance(release, Evaluation) else []
+    return [
+        Score(each.alias or "", each.overall.get("success_rate"), each.aggregate_hash) for each in candidates
+    ]
 
 
 def _steps(release: Release, run: Run, wanted: str | None, *, is_published: bool) -> list[Link]:

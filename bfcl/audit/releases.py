@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from rules.canonical import Json
 from rules.evaluate import names as evaluation
-from rules.publish.names import MANIFEST, PUBLISHED, artifact_key
+from rules.publish.names import MANIFEST, PUBLISHED, artifact_key, stage_file
 from rules.translate.names import TRANSLATION_MANIFEST
 from store.errors import FAILURE, Error
 from store.objects import File, Objects
@@ -21,6 +21,9 @@ from store.runs import Run
 T = TypeVar("T")
 
 _USUAL_ROLES = {
+    "manifest": "manifest.yaml",
+    "system_prompt": "system_prompt.txt",
+    "held_out": "held_out.yaml",
     "tools": "tools.json",
     "fixtures": "fixtures.json",
     "templates": "task_templates.yaml",
@@ -37,6 +40,11 @@ class Model(Struct, frozen=True):
     role: str
     name: str
     aliases: list[str] = []
+
+
+def experiment_of(run_id: str) -> str:
+    """The `expt_name` with which a publication's id starts."""
+    return run_id.rsplit("-", 3)[0]
 
 
 class _Role(Struct, frozen=True):
@@ -67,6 +75,7 @@ class _RunManifest(Struct, frozen=True):
     pack: _Pack
     models: dict[str, _Role]
     semantic_deduplication: Json
+    generation_config_hash: str
     resolved_config_hash: str
     gold_eligible: bool
     artifacts: dict[str, Json]
@@ -86,6 +95,7 @@ class _TranslationManifest(Struct, frozen=True):
 
 class _Candidate(_Role, frozen=True):
     aggregate_hash: str = ""
+    overall: Json = {}
 
 
 class _EvalReport(Struct, frozen=True):
@@ -197,6 +207,11 @@ class Publication(Release):
         if not self._request:
             return _USUAL_ROLES
         return {role: pack_name(entry) for role, entry in self._request["pack"]["roles"].items()}
+
+    def pack_root(self) -> Path | None:
+        """Where the pack was, on the machine that made the run."""
+        name = stage_file("pack_paths.json")
+        return Path(self.json(name, Json)["pack_root"]) if self.has(name) else None
 
     @cached_property
     def _request(self) -> Json | None:

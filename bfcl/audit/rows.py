@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ _GROUPS_HELD = 16
 def changed_columns(before: Release, after: Release) -> dict[str, list[str]]:
     """For each task that both have, and that differs, the columns in which it does."""
     changed: defaultdict[str, list[str]] = defaultdict(list)
-    for old, new in _paired(before, after):
+    for old, new in _paired(before, after, before.table, after.table):
         ids = new["task_id"].to_pylist()
         for name in dict.fromkeys([*new.column_names, *old.column_names]):
             is_comparable = name in old.column_names and name in new.column_names
@@ -30,21 +30,34 @@ def changed_columns(before: Release, after: Release) -> dict[str, list[str]]:
     return changed
 
 
-def _paired(before: Release, after: Release) -> Iterator[tuple[Any, Any]]:
+def changed_tasks(before: Release, after: Release, name: str, *columns: str) -> set[str]:
+    """The tasks that both have in a stage's table, and that differ in one of these columns."""
+    changed = set[str]()
+    for old, new in _paired(before, after, name, name, "task_id", *columns):
+        for column in columns:
+            changed.update(
+                new["task_id"].take(differing(_whole(old[column]), _whole(new[column]))).to_pylist()
+            )
+    return changed
+
+
+def _paired(
+    before: Release, after: Release, old_name: str, new_name: str, *columns: str
+) -> Iterator[tuple[Any, Any]]:
     """Two Arrow tables at a time, with the same tasks in the same order."""
-    file = tables.parquet(before, before.table)
+    file = tables.parquet(before, old_name)
     sizes = [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
     places = ((number, row) for number, size in enumerate(sizes) for row in range(size))
-    place_of = dict(zip(tables.task_ids(before, before.table), places, strict=True))
-    read = lru_cache(_GROUPS_HELD)(file.read_row_group)
-    for group in tables.groups(after, after.table):
+    place_of = dict(zip(tables.task_ids(before, old_name), places, strict=True))
+    read = lru_cache(_GROUPS_HELD)(partial(file.read_row_group, columns=list(columns) or None))
+    for group in tables.groups(after, new_name, *columns):
         pairs: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
         for row, task_id in enumerate(group["task_id"].to_pylist()):
             if place := place_of.get(task_id):
                 pairs[place[0]].append((place[1], row))
         for number, rows in pairs.items():
             old, new = map(list, zip(*rows, strict=True))
-            with before.reading(before.table):
+            with before.reading(old_name):
                 earlier = read(number)
             yield _taken(earlier, old), _taken(group, new)
 

@@ -12,6 +12,7 @@ from rules.canonical import Json
 from rules.publish.names import stage_file
 
 INSTANCES = stage_file("task_instances.parquet")
+REPLAYS = stage_file("replay_validated_tasks.parquet")
 _SCAN = stage_file("held_out_scan.json")
 
 
@@ -48,9 +49,8 @@ def _failed_checks(row: Json) -> tuple[str, str]:
 def _not_selected(row: Json) -> tuple[str, str | None]:
     if row["balance_dimension"]:
         return row["drop_reason"], f"the mix by {row['balance_dimension']} had no room for it"
-    return row["drop_reason"], f"a duplicate of {row['representative_task_id']}" if row[
-        "is_duplicate"
-    ] else None
+    detail = f"a duplicate of {row['representative_task_id']}" if row["is_duplicate"] else None
+    return row["drop_reason"], detail
 
 
 def _violations(row: Json) -> tuple[str, str]:

@@ -78,7 +78,7 @@ def _flips(pair: "Paired", every: bool) -> None:
     heading(f"{pair.before} → {pair.after}: {pair.rate_before:.1%} → {pair.rate_after:.1%}")
     out(f"  {pair.task_count:,} tasks paired, {pair.unpaired:,} scored on one side or on neither")
     out(f"  {len(pair.fixed):,} fixed, {len(pair.broken):,} broken: McNemar's exact p = {pair.p_value:.3g}")
-    verdict = "unlikely to be chance" if pair.is_significant else "which may be chance"
+    verdict = "unlikely to be chance" if pair.is_significant else "may be chance"
     out(f"  {100 * pair.difference:+.1f} points, 95% interval by template {low} to {high}: {verdict}")
     for title, flips in (("Fixed", pair.fixed), ("Broken", pair.broken)):
         section(title, [(each.task_id, each.reason or "") for each in flips], every=every)

@@ -23,13 +23,15 @@ def command(subject: str, run: str | None, every: bool, store: str | None, as_js
     if as_json:
         out_json(answer)
         return
-    out(f"The {answer.kind} {answer.subject} bears on {len(answer.tasks):,} tasks of {answer.run_id}")
-    _answers.section("Tasks", list(zip(answer.tasks)), every=every)
+    out(f"{answer.subject} ({answer.kind}) bears on {len(answer.tasks):,} tasks of {answer.run_id}")
     if edit := answer.edit:
-        title = (
-            f"Gold calls or results that changed with this version, since {edit.since} ({len(edit.tasks):,})"
-        )
+        facts = {"from": edit.since, "to": edit.until, "edited": ", ".join(edit.parts)}
+        facts["changed with it"] = ", ".join(edit.beside)
+        _answers.section("Its last edit", [each for each in facts.items() if each[1]])
+        how = "that use what was edited, or whose" if edit.parts else "whose"
+        title = f"Tasks {how} gold calls or results changed with this version ({len(edit.tasks):,})"
         _answers.section(title, list(zip(edit.tasks or ["None."])), every=every)
+    _answers.section(f"All its tasks ({len(answer.tasks):,})", list(zip(answer.tasks)), every=every)
     _answers.dependents("Runs", answer.runs, every=every)
     _answers.dependents("Translations", answer.translations, every=every)
     _answers.dependents("Scores", answer.scores, every=every)

@@ -79,6 +79,11 @@ def _origin(origin: Origin) -> None:
     out(f"{origin.subject}, of the {origin.run_kind} {origin.run_id}\nMade {origin.created_at}")
     if origin.file:
         out(f"sha256:{origin.file.sha256}\nblake3:{origin.file.blake3}")
+    scores = [
+        (each.candidate, "" if each.success_rate is None else f"{each.success_rate:.1%}", each.aggregate_hash)
+        for each in origin.scores
+    ]
+    section("Scores", scores)
     by_rule: defaultdict[tuple[str, str], list[Action]] = defaultdict(list)
     for action in origin.actions:
         by_rule[action.stage, action.rule].append(action)

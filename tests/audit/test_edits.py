@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import bfcl
 from bfcl.audit.flips import mcnemar
 from bfcl.audit.rows import differing
-from tests.support.tiny import replays, tiny
+from tests.support.tiny import replays, template, tiny
 
 
 def ids(changes):
@@ -70,14 +70,21 @@ def test_a_row_that_a_task_only_reaches_through_a_result_is_used_by_it(built_par
     assert row["task_id"] in bfcl.uses(f"lockers/{locker}", store=built_parcels.store).tasks
 
 
-def test_an_edited_data_file_is_named_with_exactly_the_rows_that_it_moved(tmp_path):
-    project = tiny(
-        tmp_path,
+def rated(folder):
+    """Two templates, over a backend that reads its answers from a data file."""
+    return tiny(
+        folder,
         top="from pathlib import Path",
         body='return {"rate": json.loads(Path(__file__).with_name("rates.json").read_text())[word]}',
-        words=("calm", "odd", "even"),
-        files={"rates.json": '{"calm": 1, "odd": 2, "even": 3}'},
+        files={
+            "rates.json": '{"calm": 1, "odd": 2, "even": 3, "flat": 4}',
+            "task_templates.yaml": template("one", ("calm", "odd")) + template("two", ("even", "flat")),
+        },
     )
+
+
+def test_an_edited_data_file_is_named_with_exactly_the_rows_that_it_moved(tmp_path):
+    project = rated(tmp_path)
     before = project.build().run_id
     project.edit("rates.json", "2", "20")
     assert bfcl.uses(project.pack / "rates.json", store=project.store).run_id == before  # Not yet built.
@@ -87,8 +94,68 @@ def test_an_edited_data_file_is_named_with_exactly_the_rows_that_it_moved(tmp_pa
     uses = bfcl.uses(project.pack / "rates.json", store=project.store)
     odd = replays(project)["odd"]["task_id"]
     assert [(each.task_id, each.causes) for each in diff.changed] == [(odd, ["file rates.json"])]
-    assert (uses.edit.since, uses.edit.tasks, runs(uses.runs)) == (before, [odd], {after: 3})
+    assert (uses.edit.since, uses.edit.tasks, runs(uses.runs)) == (before, [odd], {after: 4})
     assert odd in project.run("uses", "pack/rates.json").stdout.partition("changed with this version")[2]
+
+
+def test_of_two_edits_in_one_build_each_row_names_those_that_can_have_changed_it(tmp_path):
+    project = rated(tmp_path)
+    before = project.build().run_id
+    project.edit("task_templates.yaml", "Please do", "Kindly do")
+    project.edit("rates.json", '2, "even": 3', '20, "even": 30')
+    diff = bfcl.diff(before, project.build().run_id, store=project.store)
+
+    word = {row["task_id"]: word for word, row in replays(project).items()}
+    assert {word[each.task_id]: each.causes for each in diff.changed} == {
+        "calm": ["template one"],
+        "odd": ["template one", "file rates.json"],
+        "even": ["file rates.json"],
+    }
+    assert bfcl.uses("rates.json", store=project.store).edit.beside == ["task_templates.yaml"]
+
+
+def test_a_file_is_not_blamed_for_a_later_edit_or_for_another_experiment(tmp_path):
+    project = rated(tmp_path)
+    before = project.build().run_id
+    project.build(overrides={"expt_name": "small", "task_generation.tasks_per_category": 2})
+    project.edit("rates.json", "2", "20")
+    edited = project.build().run_id
+    project.edit("backend.py", "[word]}", '[word], "new": True}')
+    project.build()
+
+    edit = bfcl.uses(project.pack / "rates.json", store=project.store).edit
+    assert (edit.since, edit.until, len(edit.tasks), edit.beside) == (before, edited, 1, [])
+
+
+def test_the_templates_file_names_the_edited_template_and_its_rows(history):
+    edit = history.ask(bfcl.uses, history.project.pack / "task_templates.yaml").edit
+
+    assert (edit.since, edit.until, edit.parts) == (history.first, history.reworded, ["template look_up"])
+    assert edit.tasks == truly_changed(history, history.first, history.reworded)
+
+
+def test_a_file_outside_the_pack_is_named_as_a_cause(tmp_path):
+    (shelf := tmp_path / "shelf.txt").write_text("old")
+    project = tiny(tmp_path, body=f"if word == 'odd': return {{'text': open({str(shelf)!r}).read()}}")
+    before = project.build().run_id
+    shelf.write_text("new")
+    (changed,) = bfcl.diff(before, project.build().run_id, store=project.store).changed
+
+    assert changed.causes == [f"outside file:{shelf}"]
+
+
+def test_a_file_that_was_never_built_is_not_taken_for_its_namesake_in_another_pack(history, tmp_path):
+    (tmp_path / "fixtures.json").write_text('{"other": []}')
+
+    with pytest.raises(bfcl.Error, match="has these bytes"):
+        history.ask(bfcl.uses, tmp_path / "fixtures.json")
+
+
+def test_a_config_is_used_by_its_runs(history):
+    by_hash = history.ask(bfcl.uses, history.project.json()["resolved_config_hash"])
+
+    assert history.ask(bfcl.uses, history.project.config) == by_hash
+    assert history.first in runs(by_hash.runs)
 
 
 def test_a_smaller_budget_removes_rows_and_is_named_as_the_cause(starter):
@@ -131,6 +198,8 @@ def test_two_directories_are_compared_without_their_store(history, tmp_path):
     informed = history.ask(bfcl.diff, history.first, history.retitled)
 
     assert (alone.inputs, alone.changed) == (informed.inputs, informed.changed)
+    tables = (folder / "benchmark.parquet" for folder in (tmp_path / "old", history.project.out))
+    assert bfcl.diff(*tables, store=tmp_path / "empty") == alone
 
 
 def test_a_damaged_directory_is_refused_by_name(history, tmp_path):
@@ -155,6 +224,13 @@ def test_two_evaluations_differ_in_the_tasks_that_flipped(history):
     assert pair.difference == pytest.approx(-len(spoiled) / pair.task_count)
     assert not pair.is_significant  # Two templates of five could be luck, however many tasks they have.
     assert (ids(back.fixed), back.unpaired) == (history.tasks("borrow"), pair.task_count - back.task_count)
+
+
+def test_candidates_are_compared_by_alias_and_not_by_place(history):
+    inputs = history.ask(bfcl.diff, history.folder("sloppy"), history.folder("both")).inputs
+
+    assert [each.name for each in inputs if each.name.startswith("candidates")] == []
+    assert [each.change for each in inputs if each.kind == "model"] == ["added"]
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ def test_a_publication_is_rebuilt_from_its_recorded_inputs_with_no_cached_result
 def test_a_pack_that_gives_other_results_today_fails_though_the_cache_would_agree(tmp_path):
     shelf = tmp_path / "shelf"
     shelf.touch()
-    # No audit hook sees a `stat`, so this input is in no key.
-    project = tiny(tmp_path, body=f"return {{'size': os.stat({str(shelf)!r}).st_size}}")
+    # What another program reads is in no key.
+    project = tiny(tmp_path, body=f"return {{'text': os.popen('cat {shelf}').read()}}")
     project.build()
     shelf.write_text("more")
 

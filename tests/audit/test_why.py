@@ -1,11 +1,12 @@
 import hashlib
 import json
+import shutil
 from collections import Counter
 
 import pytest
 
 import bfcl
-from bfcl.audit.origins import Model
+from bfcl.audit.origins import Model, Score
 from store.digests import digest_of
 
 
@@ -45,10 +46,27 @@ def test_a_config_key_is_named_behind_every_table_that_it_changes(starter):
 def test_a_path_either_hash_and_a_prefix_give_one_answer(history):
     path = history.project.out / "stage_cache/expected_traces.parquet"
     sha256, blake3 = hashlib.sha256(path.read_bytes()).hexdigest(), digest_of(path.read_bytes())
-    spellings = sha256, f"sha256:{sha256}", sha256[:9].upper(), blake3, f"blake3:{blake3[:9]}"
+    spellings = sha256, f"sha256:{sha256}", f" {sha256[:9].upper()}\n", blake3, f"blake3:{blake3[:9]}"
 
     assert [history.ask(bfcl.why, each) for each in spellings] == [history.ask(bfcl.why, path)] * 5
     assert history.ask(bfcl.why, path, run=history.first).run_id == history.first
+
+
+def test_a_path_speaks_of_the_run_in_whose_directory_it_lies(history, tmp_path):
+    history.ask(bfcl.restore, history.first, tmp_path / "old")
+
+    # Later runs have the first file too, and the second is also an input of each score.
+    for name in ("stage_cache/task_instances.parquet", "run_manifest.json"):
+        origin = history.ask(bfcl.why, tmp_path / "old" / name)
+        assert (origin.run_id, origin.subject) == (history.first, name)
+    copy = shutil.copy(tmp_path / "old/run_manifest.json", tmp_path)
+    assert history.ask(bfcl.why, copy).run_id == history.first
+
+
+def test_a_task_of_a_score_is_that_of_the_benchmark_that_was_scored(history):
+    journey = history.ask(bfcl.why, history.tasks("look_up")[0], run=history.folder("sloppy"))
+
+    assert journey.run_id == history.first
 
 
 def test_a_run_is_named_by_its_id_its_tail_or_its_directory(history):
@@ -63,6 +81,7 @@ def test_a_score_is_traced_through_its_model_and_benchmark_to_the_pack(history):
 
     assert origin.run_id == history.scores["sloppy"].eval_run_id
     assert origin.models == [Model("candidate", aggregate.canonical_id, ["sloppy"])]
+    assert origin.scores == [Score("sloppy", aggregate.overall.success_rate, aggregate.aggregate_hash)]
     assert origin.config["scoring.protocol"] == "fair"
     assert origin.source.run_id == history.first
     assert "backend.py" in {each.name for each in origin.source.inputs}
@@ -115,6 +134,7 @@ def test_diverging_replays_are_shown_with_their_difference(troubled):
         ("x" * 5000, "names nothing"),
         ("\udcff\0", "names nothing"),
         ("library__borrow", "is the start of several names"),
+        ("borrow", "is a template, which this command does not take"),
         (__file__, "has these bytes"),
     ],
 )
