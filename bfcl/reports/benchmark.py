@@ -3,8 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-from msgspec import Struct
+from typing import Any
 
 from bfcl.audit import conversations, stages, tables
 from bfcl.audit.conversations import Conversation
@@ -13,7 +12,6 @@ from bfcl.audit.stages import Drop
 from bfcl.reports.pages import Page, spread
 from bfcl.targets.table import TARGETS
 from rules.canonical import Json
-from rules.publish.checkpoints import FOLDER
 from rules.publish.names import artifact_key, stage_file
 
 _MIXES = {
@@ -42,7 +40,6 @@ class Node:
     reads: list[int]  # The places of earlier nodes.
     file: str
     content_hash: str
-    action_key: str | None
 
 
 @dataclass(frozen=True)
@@ -53,10 +50,6 @@ class Reason:
     templates: list[str]
 
 
-class _Checkpoint(Struct):
-    action_key: str
-
-
 def benchmark_page(release: Release, sample: int) -> Page:
     labels = tables.read(release, release.table, "task_id", "template_id", *_MIXES).to_pydict()
     published = list(zip(labels["template_id"], labels["task_id"], strict=True))
@@ -64,27 +57,31 @@ def benchmark_page(release: Release, sample: int) -> Page:
     room = max(int(sample * _MOST_DROPPED), sample - len(published))
     dropped = spread(((drop.reason, task_id) for task_id, drop in drops.items()), room)
     chosen = spread(published, sample - len(dropped))
-    tasks = [
-        conversations.of_row(row, release.id)
-        for row in tables.rows_of(release, release.table, chosen).values()
-    ]
+    rows = tables.rows_of(release, release.table, chosen)
+    tasks = [conversations.of_row(rows[task_id], release.id) for task_id in chosen]
     content = {
         "release": release,
         "published": len(published),
         "template_count": len(set(labels["template_id"])),
-        "mixes": {title: Counter(labels[name]).most_common() for name, title in _MIXES.items()},
+        "mixes": {title: _mix(labels[name]) for name, title in _MIXES.items()},
         "tasks": tasks,
     }
     if not isinstance(release, Publication):
         return Page("translation.html", len(tasks), len(published), content)
-    tasks += _dropped(release, {task_id: drops[task_id] for task_id in drops if task_id in dropped})
+    tasks += _dropped(release, {task_id: drops[task_id] for task_id in dropped})
     content |= {
         "funnel": _funnel(release, len(published) + len(drops), drops),
-        "reasons": _reasons(drops),
+        "reasons": _reasons(drops, release.manifest.pack.pack_id),
         "graph": _graph(release),
         "pack_files": {pack_name(name): value for name, value in release.manifest.pack.files.items()},
     }
     return Page("publication.html", len(tasks), len(published) + len(drops), content)
+
+
+def _mix(labels: list[Any]) -> list[tuple[Any, int]]:
+    """Numbers in their order, and names by how common they are."""
+    counts = Counter(labels).most_common()
+    return sorted(counts) if all(isinstance(label, int) for label, _ in counts) else counts
 
 
 def _dropped(publication: Publication, drops: dict[str, Drop]) -> Iterator[Conversation]:
@@ -102,7 +99,7 @@ def _funnel(publication: Publication, left: int, drops: dict[str, Drop]) -> list
     return steps
 
 
-def _reasons(drops: dict[str, Drop]) -> list[Reason]:
+def _reasons(drops: dict[str, Drop], pack_id: str) -> list[Reason]:
     by_reason: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for task_id, drop in drops.items():
         by_reason[drop.stage, drop.reason].append(task_id)
@@ -111,7 +108,7 @@ def _reasons(drops: dict[str, Drop]) -> list[Reason]:
             drops[ids[0]],
             ids[0],
             len(ids),
-            sorted({each.rpartition("__")[0].partition("__")[2] for each in ids}),
+            sorted({each.rpartition("__")[0].removeprefix(f"{pack_id}__") for each in ids}),
         )
         for ids in by_reason.values()
     ]
@@ -123,9 +120,7 @@ def _graph(publication: Publication) -> list[Node]:
     ran = [stage for stage, name in files.items() if publication.has(name)]
     nodes = []
     for stage in ran:
-        checkpoint = f"{FOLDER}/{stage}/manifest.json"
-        key = publication.json(checkpoint, _Checkpoint).action_key if publication.has(checkpoint) else None
         listed: Json = publication.manifest.artifacts[artifact_key(files[stage]) or ""]
         reads = [ran.index(source) for source in TARGETS[stage].reads if source in ran]
-        nodes.append(Node(stage, reads, files[stage], listed["content_hash"], key))
+        nodes.append(Node(stage, reads, files[stage], listed["content_hash"]))
     return nodes

@@ -46,13 +46,13 @@ def render(page: Page) -> bytes:
     return html.encode(errors="backslashreplace")
 
 
-def spread(items: Iterable[tuple[Hashable, T]], most: int) -> set[T]:
+def spread(items: Iterable[tuple[Hashable, T]], most: int) -> list[T]:
     """Up to `most` items, taken from each group in turn, so that the rarest group is in the sample."""
     groups: defaultdict[Hashable, list[T]] = defaultdict(list)
     for group, item in items:
         groups[group].append(item)
     in_turns = chain.from_iterable(zip_longest(*groups.values()))
-    return set(islice((item for item in in_turns if item is not None), most))
+    return list(islice((item for item in in_turns if item is not None), most))
 
 
 def _percent(share: float | None, digits: int = 1) -> str:

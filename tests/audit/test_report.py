@@ -1,9 +1,12 @@
 import json
+import re
 import shutil
 
 import pytest
 
 import bfcl
+from bfcl.reports.failures import MEANINGS
+from rules.evaluate.episodes import STOPS
 from tests.audit.conftest import MARKUP
 from tests.support.browser import chromium
 from tests.support.chat_server import ChatServer, Response
@@ -56,6 +59,17 @@ def test_no_report_vouches_for_an_altered_directory_or_overwrites_its_files(star
         bfcl.report(starter.out)
 
 
+def test_each_hash_on_a_publications_page_can_be_asked_about(history, tmp_path):
+    bfcl.report(history.project.out, tmp_path / "page.html")
+    hashes = set(re.findall(r"sha256:[0-9a-f]{64}", (tmp_path / "page.html").read_text()))
+
+    assert {history.ask(bfcl.uses, each).run_id for each in hashes} == {history.retitled}
+
+
+def test_each_way_for_a_model_to_stop_is_explained():
+    assert {reason for reason, (_, who) in STOPS.items() if who == "candidate"} <= MEANINGS.keys()
+
+
 @pytest.mark.real
 def test_a_publication_shows_its_funnel_drops_and_hashes(visit, troubled):
     page = visit(troubled.out)
@@ -103,6 +117,11 @@ def test_an_evaluation_shows_its_leaderboard_heat_map_failures_and_differences(v
     assert f"{low:.0%}–{high:.0%}" in page.texts("#leaderboard tr")[2]
     assert f"0% 0/{len(history.tasks('borrow'))}" in page.texts(".heat:last-of-type td")
     assert set(page.texts("#failures th")) == history.scores["both"].candidates[1].failure_reasons.keys()
+    assert all(page.texts("#failures .meaning"))
+    assert page.texts(".heat:last-of-type td")[-1].endswith(
+        f"{rates['sloppy'].passed}/{rates['sloppy'].passed + rates['sloppy'].failed}"
+    )
+    assert page.texts(".pair")[0].startswith("other against sloppy: +")
     page.type("#search", history.tasks("borrow")[0])
     page.click(".item:not([hidden]) summary")
     weeks = int(
@@ -111,6 +130,7 @@ def test_an_evaluation_shows_its_leaderboard_heat_map_failures_and_differences(v
         ]
     )
     assert page.texts("mark") == [f"weeks={weeks}", f"weeks={weeks + 1}"]
+    assert page.texts(".differs")[0].endswith(f"weeks should be {weeks}, and was {weeks + 1}")
 
 
 @pytest.mark.real

@@ -1,0 +1,25 @@
+"""What each kind of failure means, for a reader who has not seen the manual."""
+
+MEANINGS = {
+    "missing_call": "Skipped a needed call, or got its arguments wrong",
+    "unexpected_call": "Called a tool that was not wanted",
+    "wrong_arguments": "Called the right tool with wrong arguments",
+    "wrong_call_count": "Made too many or too few calls in a turn",
+    "call_out_of_order": "Made the calls in a forbidden order",
+    "unexpected_state_change": "Changed something that it should not have",
+    "confirmation_not_earned": "Acted without the user's approval",
+    "guessed_hidden_slot": "Guessed a value that it had to ask for",
+    "extra_call_in_trace_mode": "Made a call with no recorded result",
+    "too_many_calls": "Ran out of calls",
+    "too_many_turns": "Ran out of turns",
+    "malformed_arguments": "Sent arguments that are no JSON object",
+    "call_rejected_by_server": "Made a call that its own server refused",
+    "truncated_reply": "Was cut off",
+    "empty_reply": "Said nothing",
+    "call_left_in_content": "Wrote a call as text: check the server's parser",
+    "answer_only_in_reasoning": "Answered only in its reasoning: check the server's parser",
+    "crashed_the_oracle": "Made a call that broke the backend",
+    "assertion_failed": "Made the right calls, and a check still failed",
+    "wrong_text": "Missed the exact text that was demanded",
+    "text_meaning.mismatch": "Said something that the judge rejected",
+}
