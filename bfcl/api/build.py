@@ -148,7 +148,7 @@ def _attempt(
     result.status = "built" if shown.changes or workspace.engine.effort.executed else "up_to_date"
     result.run_id, result.funnel, result.restored = shown.run_id, built.funnel, shown.changes.restored
     result.published_rows = built.funnel.steps.get("published", 0)
-    result.notes = [*built.notes, *_view_notes(shown)]
+    result.notes = [*built.notes, *_view_notes(shown, workspace.config.experiment_dir)]
     if push:
         from bfcl.api.sharing import push_build
 
@@ -188,11 +188,11 @@ def _refuse_checkpoints(faults: Iterator[tuple[Path, str]]) -> None:
     )
 
 
-def _view_notes(shown: Shown) -> Iterator[str]:
+def _view_notes(shown: Shown, directory: Path) -> Iterator[str]:
     if shown.changes.restored:
         yield f"Restored what was missing or altered: {_some(shown.changes.restored)}."
     if shown.withdrawn:
-        undo = f"bfcl restore {shlex.quote(shown.withdrawn)}"
+        undo = shlex.join(["bfcl", "restore", shown.withdrawn, "--to", str(directory)])
         yield f"This target changes published files, so the manifest is withdrawn. To undo: {undo}"
 
 

@@ -81,7 +81,24 @@ class Publisher:
             shutil.rmtree(self._view.root / FAILED_BUILD, ignore_errors=True)
             return Shown(Changes())
         standing = next((manifest.get("run_id") for manifest, _ in self._on_disk()), None)
-        return Shown(self._view.show(files), withdrawn=standing)
+        withdrawn = None if standing is None else self._restorable(str(standing))
+        return Shown(self._view.show(files), withdrawn=withdrawn)
+
+    def _restorable(self, run_id: str) -> str:
+        """The id that brings the standing publication back. One from another store is copied in first."""
+        objects, run = self._store.objects, self._store.runs.get(run_id)
+        if run and run.is_trusted and all(map(objects.has, objects.closure([run.files.digest]))):
+            return run_id
+        files = {
+            name: objects.adopt(shutil.copyfile(path, objects.draft()))
+            for name in self._view.owned()
+            if (path := self._view.root / name).is_file()
+        }
+        tree, now = objects.put_tree(files), datetime.now(UTC).isoformat(timespec="microseconds")
+        nothing = objects.put(list[Step]()), objects.put(b"null"), objects.put_tree({})
+        kept = Run(f"withdrawn-{tree.digest[:32]}", "withdrawn", now, str(self._view.root), tree, *nothing)
+        self._store.runs.put(kept)
+        return kept.id
 
     def _stamped(self, body: Json) -> tuple[Json, File]:
         """A build that changes nothing keeps the manifest, and so the run id, that it finds."""

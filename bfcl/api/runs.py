@@ -34,11 +34,15 @@ class LoggedRun(Struct, frozen=True):
 def log(directory: StrPath | None = None, *, store: StrPath | None = None) -> list[LoggedRun]:
     """The runs in the store, newest first: all of them, or those of one directory."""
     with opened_store(store) as opened:
-        runs = [
-            run
-            for run in opened.runs.all()
-            if directory is None or Path(run.directory) == Path(directory).resolve()
-        ]
+        runs = opened.runs.all()
+        if directory is not None:
+            # What it shows may have been made elsewhere, and restored or moved here.
+            shown = shown_run_id(folder := Path(directory).resolve())
+            runs = [
+                replace(run, directory=str(folder))
+                for run in runs
+                if Path(run.directory) == folder or run.id == shown
+            ]
         return [_logged(run, opened) for run in runs]
 
 

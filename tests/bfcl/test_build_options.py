@@ -60,13 +60,23 @@ class TestViews:
         assert starter.build("render").notes == []
         assert bfcl.verify(starter.out).id == run_id
 
-    def test_a_partial_target_that_changes_files_withdraws_the_manifest_and_can_be_undone(self, starter):
+    @pytest.mark.parametrize("since", ["nothing", "moved", "store lost"])
+    def test_a_partial_target_that_changes_files_withdraws_the_manifest_and_can_be_undone(
+        self, starter, since
+    ):
         run_id, before = starter.build().run_id, starter.payloads()
+        if since == "moved":
+            starter.root = starter.root.rename(starter.root.with_name("moved"))
+        if since == "store lost":
+            shutil.rmtree(starter.store)
         starter.edit(*WORDING)
         (note,) = starter.build("render").notes
         assert not {"run_manifest.json", "benchmark.parquet"} & {path.name for path in starter.out.iterdir()}
         assert starter.run(*note.partition("To undo: bfcl ")[2].split()).returncode == 0
         assert (bfcl.verify(starter.out).id, starter.payloads()) == (run_id, before)
+        assert bfcl.dry_run(starter.config).status == "stale"
+        starter.edit(TEMPLATES, WORDING[2], WORDING[1])
+        assert starter.build().run_id == run_id
 
     def test_the_log_lists_runs_and_any_can_be_restored(self, starter, tmp_path):
         old = starter.build().run_id
@@ -75,6 +85,7 @@ class TestViews:
         assert [(run.run_id, run.is_current) for run in bfcl.log(starter.out)] == [(new, True), (old, False)]
         bfcl.restore(old.rpartition("-")[2][:8], tmp_path / "elsewhere")
         assert bfcl.verify(tmp_path / "elsewhere").id == old
+        assert [(run.run_id, run.is_current) for run in bfcl.log(tmp_path / "elsewhere")] == [(old, True)]
         with pytest.raises(bfcl.Error, match="2 runs match"):
             bfcl.restore("library")
 
