@@ -147,7 +147,8 @@ def open_index(store: Store, describe: Describe, version: int) -> Iterator[Index
 
 def drop_index(store: Store) -> None:
     """With it goes all that it says of runs that were forgotten."""
-    with suppress(FileNotFoundError), locked(folder := store.root / _FOLDER, wait=True):
+    (folder := store.root / _FOLDER).mkdir(exist_ok=True)
+    with locked(folder, wait=True):
         for path in folder.iterdir():
             path.unlink()
 

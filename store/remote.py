@@ -49,7 +49,7 @@ class Remote:
             raise Error.at("remote", "is no URL of a bucket, a web server or a folder", mend)
         # Azure names the container where others name a user.
         self.name = f"{scheme}://{self._url.netloc if scheme == 'abfss' else host}{self._url.path}"
-        self._folder = Path(unquote(self._url.path)) if scheme == "file" else None
+        self.folder = Path(unquote(self._url.path)) if scheme == "file" else None
         self.rejected: set[str] = set()  # Names under which it was found to hold something wrong.
         self._key = _key()
         self.patience_s = _patience_s()
@@ -64,9 +64,9 @@ class Remote:
     def required(cls, url: str | os.PathLike[str] | None, *, create: bool = False) -> "Remote":
         if not (remote := cls.chosen(url)):
             raise Error.at("remote", "none is named", "Name one with --remote or BFCL_REMOTE.")
-        if create and remote._folder:
+        if create and remote.folder:
             with suppress(OSError):  # The push will say why.
-                remote._folder.mkdir(parents=True, exist_ok=True)
+                remote.folder.mkdir(parents=True, exist_ok=True)
         return remote
 
     @property
@@ -88,7 +88,7 @@ class Remote:
 
         from obstore.store import LocalStore, from_url
 
-        if folder := self._folder:
+        if folder := self.folder:
             return LocalStore(folder.resolve(strict=True))
         url, wait = self._url, timedelta(seconds=patience_s)
         options: Any = {"allow_http": url.scheme != "https", "timeout": timedelta(days=1)}

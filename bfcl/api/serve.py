@@ -76,6 +76,8 @@ def serve(
 
 def _load(path: Path, objects: Objects) -> tuple[OracleSpec, Json]:
     manifest = (path / "manifest.yaml" if path.is_dir() else path).resolve()
+    if not manifest.is_file():
+        raise Error.at(path, "is no pack", "Name the folder that holds manifest.yaml, or that file.")
     layout = locate_pack(manifest, {}, [Path("/")])
     if "backend" not in layout.roles:
         raise Error.at(path, "has no Python backend to serve", "Name the pack that holds backend.py.")

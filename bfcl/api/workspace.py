@@ -124,6 +124,15 @@ def stage_named(word: str, config: Config, where: str) -> str:
     return "final_output" if word in ("generate", "all") else word
 
 
+def _keep_apart(what: str, folder: Path, config: Config) -> None:
+    """In the pack it would be an input of the next build, and among that build's files it would be removed."""
+    directory = config.experiment_dir
+    if folder.is_relative_to(config.manifest_path.parent):
+        raise Error.at(folder, f"the {what} is inside the pack", "Choose a folder outside it.")
+    if folder.is_relative_to(directory) and is_built(f"{folder.relative_to(directory)}/"):
+        raise Error.at(folder, f"the {what} is in a folder that each build clears", "Choose another.")
+
+
 @dataclass
 class Workspace:
     """A config and its pack, on this machine."""
@@ -135,8 +144,9 @@ class Workspace:
     @classmethod
     def open(cls, config: Config, engine: Engine) -> "Workspace":
         layout = locate(config)
-        if engine.store.root.is_relative_to(layout.root):
-            raise Error.at(engine.store.root, "the store is inside the pack", "Choose a folder outside it.")
+        _keep_apart("store", engine.store.root, config)
+        if engine.remote and engine.remote.folder:
+            _keep_apart("remote", engine.remote.folder.resolve(), config)
         return cls(config, engine, layout)
 
     def stage(self, target: str | None) -> str:

@@ -39,6 +39,13 @@ def test_a_forgotten_run_is_collected(starter):
     assert bfcl.log() == []
 
 
+def test_a_run_is_forgotten_by_a_store_that_has_no_index_yet(starter):
+    run_id = starter.build().run_id
+    shutil.rmtree(starter.store / "index")
+    bfcl.cache_gc(forget=[run_id])
+    assert bfcl.log() == [] and not (starter.store / "index").is_file()
+
+
 def test_replies_are_collected_only_on_request():
     with open_store() as store:
         Replies(store).put("request", b"paid for")

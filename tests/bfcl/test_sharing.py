@@ -459,6 +459,14 @@ def test_a_bad_setting_is_refused(folder, second, monkeypatch, environment, word
     assert error.status == 2 and words in str(error)
 
 
+@pytest.mark.parametrize("what", ["store", "remote"])
+@pytest.mark.parametrize(
+    ("place", "cause"), [("pack/cache", "inside the pack"), ("out/e/exports/c", "clears")]
+)
+def test_a_cache_is_kept_out_of_the_pack_and_of_what_a_build_clears(second, what, place, cause):
+    assert cause in str(second.refusal(overrides={"expt_name": "e"}, **{what: second.root / place}))
+
+
 def test_push_and_pull_say_what_they_lack(first, second, tmp_path):
     def refusal(function, *runs, **options):
         with pytest.raises(bfcl.Error) as caught:

@@ -262,6 +262,11 @@ def test_serve_refuses_a_key_with_no_certificate(built_starter):
         pass
 
 
+def test_serve_asks_for_the_pack_when_it_is_given_the_project(built_starter):
+    with pytest.raises(bfcl.Error, match="is no pack"), bfcl.serve(built_starter.root):
+        pass
+
+
 def test_serve_needs_a_token_off_loopback_and_turns_web_pages_away(built_starter):
     with (
         pytest.raises(bfcl.Error, match="no token is set"),
