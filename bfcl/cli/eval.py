@@ -27,6 +27,10 @@ _HINTS = _SERVER_HINTS | {
     "too_many_turns": "have more turns in gold than limits.max_turns, so no model can pass them. Raise it",
     "extra_call_in_trace_mode": "made a call that is not gold's. Executable mode answers the harmless ones",
 }
+_ERROR_HINTS = {
+    400: "The server will refuse these again. Check its context length, tool support and sampling limits.",
+    429: "To stay under a rate limit, lower --concurrency, or wait longer with limits.max_retries=8.",
+}
 
 
 @click.command("eval")
@@ -174,21 +178,28 @@ def _conclude(result: "EvalResult") -> None:
         if result.non_publication_reasons:
             say(f"Not for publication: {', '.join(result.non_publication_reasons)}")
     else:
-        for each in result.candidates:
-            counts = f"{each.successful_tasks:,} passed, {each.failed_tasks:,} failed"
-            say(
-                f"{each.alias}: {counts}, {each.non_candidate_stops:,} unscored",
-                label="Incomplete:",
-                color="red",
-            )
-            for text, count in each.errors.items():
-                say(f"  {count:,} × {text}")
-        for entry in result.held_out:
-            if (private := entry["held_out"])["unscored"]:
-                reasons = ", ".join(private["unscored_reasons"])
-                say(f"  {private['unscored']:,} held-out episodes unscored: {reasons}")
+        _show_unscored(result)
         retried = "every task, since held-out mode keeps no replies" if result.held_out else "the unscored"
         say(f"{what} ({work}). Run the same command again to retry {retried}.")
+
+
+def _show_unscored(result: "EvalResult") -> None:
+    for each in result.candidates:
+        counts = f"{each.successful_tasks:,} passed, {each.failed_tasks:,} failed"
+        say(
+            f"{each.alias}: {counts}, {each.non_candidate_stops:,} unscored",
+            label="Incomplete:",
+            color="red",
+        )
+        for text, count in each.errors.items():
+            say(f"  {count:,} × {text}")
+        for status, hint in _ERROR_HINTS.items():
+            if any(f": HTTP {status}:" in text for text in each.errors):
+                say(hint, label="note:", color="yellow")
+    for entry in result.held_out:
+        if (private := entry["held_out"])["unscored"]:
+            reasons = ", ".join(private["unscored_reasons"])
+            say(f"  {private['unscored']:,} held-out episodes unscored: {reasons}")
 
 
 def _percent(share: float | None) -> str:

@@ -56,6 +56,10 @@ class Node(msgspec.Struct, frozen=True):
     def with_value(self, keys: list[str], value: "Node") -> "Node":
         if not keys:
             return value
+        if isinstance(self.value, list) and keys[0] in (places := [str(n) for n in range(len(self.value))]):
+            items, place = list(self.value), places.index(keys[0])
+            items[place] = items[place].with_value(keys[1:], value)
+            return Node(items, self.where)
         children = dict(self.value) if isinstance(self.value, dict) else {}
         children[keys[0]] = children.get(keys[0], Node(None, value.where)).with_value(keys[1:], value)
         return Node(children, self.where)

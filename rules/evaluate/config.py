@@ -1,8 +1,10 @@
 """Reading an evaluation config, from a file, an envelope or overrides alone."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,11 +20,13 @@ from rules.documents.text import read_file
 from rules.documents.typed import read_leniently, with_overrides
 from rules.evaluate.consistency import faults
 from rules.evaluate.settings import Candidate, Envelope, Settings
-from rules.publish.names import MANIFEST
+from rules.publish.names import MANIFEST, stage_file
 from rules.translate.names import TRANSLATION_MANIFEST
 from store.errors import Error, Problem, refuse
 
 _INVALID = "eval_config_schema_invalid"
+_KEY_FOR_A_NAME = re.compile(r"^(?=.*[a-z])(?=.*\d).{16}")
+_MANIFESTS = {"source_run_manifest": MANIFEST, "translation_manifest": TRANSLATION_MANIFEST}
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,14 @@ def load_eval_config(path: str | os.PathLike[str] | None, overrides: Mapping[str
     return EvalConfig(settings, envelope, paths, hashes)
 
 
+def pack_paths(publication: Path) -> dict[str, Path]:
+    """Where the pack's files were when it was built. No hash covers this record, so it may be anything."""
+    with suppress(OSError, ValueError, AttributeError):
+        recorded = json.loads((publication / stage_file("pack_paths.json")).read_bytes())
+        return {key: Path(path) for key, path in recorded.items() if isinstance(path, str)}
+    return {}
+
+
 def output_format(path: str | None) -> str:
     return _open(Path(path))[2].output_format if path else "human"
 
@@ -119,7 +131,8 @@ def _secrets(node: Node) -> list[Problem]:
     return [
         _problem(node, path, "looks like a secret", mend, "secret_in_eval_config")
         for path, key, value in entries(node.plain())
-        if holds_secret(key, value)
+        # A shell may have put the key itself where the variable's name belongs.
+        if holds_secret(key, value) or (key == "api_key_env" and _KEY_FOR_A_NAME.search(str(value)))
     ]
 
 
@@ -165,11 +178,7 @@ def _paths(settings: Settings, folder: Path) -> dict[str, Path]:
         "outputs.output_dir": settings.outputs.output_dir,
     }
     paths = {key: resolve_path(folder, path) for key, path in written.items() if path}
-    for key, name in {
-        "source_run_manifest": MANIFEST,
-        "translation_manifest": TRANSLATION_MANIFEST,
-        "source_oracle.pack_manifest": "manifest.yaml",
-    }.items():
+    for key, name in (_MANIFESTS | {"source_oracle.pack_manifest": "manifest.yaml"}).items():
         if key in paths and paths[key].is_dir():
             paths[key] /= name
     return paths
@@ -183,10 +192,18 @@ def _unusable(paths: dict[str, Path], node: Node) -> list[Problem]:
         for key, path in inputs.items()
         if not path.is_file()
     ]
-    for key in inputs.keys() & {"source_run_manifest", "translation_manifest", "source_oracle.pack_manifest"}:
-        tree = inputs[key].parent
-        if inputs[key].is_file() and (output.is_relative_to(tree) or tree.is_relative_to(output)):
+    files = {key: path for key, path in inputs.items() if path.is_file()}
+    found += [
+        (key, f"names {files[key].name}", f"Name {name}, or the directory that holds it.")
+        for key, name in _MANIFESTS.items()
+        if key in files and files[key].name != name
+    ]
+    for tree in (files[key].parent for key in (*_MANIFESTS, "source_oracle.pack_manifest") if key in files):
+        if output.is_relative_to(tree) or tree.is_relative_to(output):
             found.append(("outputs.output_dir", f"overlaps {tree}", mend))
+    pack = pack_paths(paths["source_run_manifest"].parent).get("pack_root")
+    if pack and not found and output.is_relative_to(pack):
+        found.append(("outputs.output_dir", "is inside the pack, whose fingerprint it would change", mend))
     if output.is_file():
         found.append(("outputs.output_dir", "is a file", mend))
     return [_problem(node, *fault, "eval_config_path_invalid") for fault in found]

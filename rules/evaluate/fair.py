@@ -23,6 +23,10 @@ class Fair(Referee):
         if self._pending:
             # Gold itself may speak and then go on calling. A candidate may do so as often.
             return Ruling(stop=self.wrong_text(turn, self._asides.pop(0)) if self._asides else self.missing())
+        if self._remarks and turn.content == self.task.turns[self._remarks[0]].text:
+            # Gold speaks twice here. Any other text ends the user turn, but gold's own must not derail it.
+            turn.gold_text = self._remarks.pop(0)
+            return Ruling()
         last = self._exchange[-1]
         stop = None if self.task.turns[last].calls else self.wrong_text(turn, last)
         asked = self.task.script.asked_slots
@@ -52,6 +56,7 @@ class Fair(Referee):
         self._pending = [index for number in exchange for index in turns[number].calls]
         last_call = max((number for number in exchange if turns[number].calls), default=-1)
         self._asides = [number for number in exchange if number < last_call and not turns[number].calls]
+        self._remarks = [number for number in exchange[:-1] if number > last_call]
         self._early: set[int] = set()  # Gold calls that were made before their time.
         self._extras_left = self.scoring.extra_calls
         # Generation lets gold confirm a call only after the user's approval.

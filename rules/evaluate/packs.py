@@ -1,13 +1,12 @@
 """Finding the very pack that a benchmark was built from, and starting its oracle."""
 
-import json
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from rules.evaluate.config import EvalConfig
+from rules.evaluate.config import EvalConfig, pack_paths
 from rules.evaluate.live import LivePack
 from rules.evaluate.refusals import ORACLE, SOURCE
 from rules.evaluate.source import Source
@@ -18,7 +17,6 @@ from rules.pack.capabilities import capability_of, declared_capabilities
 from rules.pack.loading import Pack, load_pack
 from rules.pack.normalized import oracle_code
 from rules.pack.snapshot import Snapshot, fingerprint, fingerprinted, locate_pack
-from rules.publish.names import stage_file
 from store.errors import Error
 from store.objects import Objects
 
@@ -110,14 +108,16 @@ class SourcePack(ExitStack):
 
     def _moved_files(self, root: Path) -> dict[str, Path]:
         """A generation config can give a role to another file than the manifest does."""
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            used = json.loads((self._source.directory / stage_file("pack_paths.json")).read_bytes())
-            named = {key.removesuffix("_config"): used[f"{key}_path"] for key in _OVERRIDABLE}
-            paths = {role: Path(path) for role, path in named.items() if path}
-            inside = {role: path for role, path in paths.items() if path.is_relative_to(used["pack_root"])}
-            paths |= {role: root / path.relative_to(used["pack_root"]) for role, path in inside.items()}
-            return {role: path for role, path in paths.items() if path.is_file()}
-        return {}
+        used = pack_paths(self._source.directory)
+        old_root = used.get("pack_root", root)
+        paths = {
+            key.removesuffix("_config"): root / path.relative_to(old_root)
+            if path.is_relative_to(old_root)
+            else path
+            for key in _OVERRIDABLE
+            if (path := used.get(f"{key}_path"))
+        }
+        return {role: path for role, path in paths.items() if path.is_file()}
 
 
 def _drift(where: object, cause: str) -> Error:

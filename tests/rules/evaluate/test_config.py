@@ -136,6 +136,8 @@ def test_all_mistakes_are_placed_in_one_pass(config):
     [
         ("api_key_env: TEST_KEY", "api_key: hunter2", "secret_in_eval_config"),
         ("TEST_KEY", "sk-hunter2", "secret_in_eval_config"),
+        ("TEST_KEY", "gsk_hunter2hunter2hunter2", "secret_in_eval_config"),
+        ("run_manifest.json", "benchmark.parquet", "eval_config_path_invalid"),
         ("http://", "http://me:hunter2@", "secret_in_eval_config"),
         ("1" * 40, "main", "candidate_revision_mutable"),
         ("enforce: true", "enforce: false", "eval_publication_policy_violation"),
@@ -169,3 +171,14 @@ def test_a_bad_config_is_refused_without_echoing_a_secret(config, old, new, code
 def test_a_mistake_on_the_command_line_is_explained(exam, words, said):
     outcome = exam.project.run(*exam.words("--mode", "trace", *words))
     assert (outcome.returncode, said in outcome.stderr, "Traceback" in outcome.stderr) == (2, True, False)
+
+
+def test_an_override_reaches_a_candidate_by_its_place(exam):
+    thinking = {"candidates.0.inference.provider_extensions.default.reasoning_effort": "low"}
+    exam.run(mode="trace", limit=1, overrides=thinking)
+    assert exam.server.requests[0]["reasoning_effort"] == "low"
+
+
+def test_results_are_not_written_into_the_pack_that_the_store_supplies(exam):
+    assert exam.refusal(out=exam.project.pack / "scores") == (2, "eval_config_path_invalid")
+    assert not (exam.project.pack / "scores").exists()

@@ -90,6 +90,14 @@ def test_gold_that_speaks_before_it_calls_passes_under_fair(server):
     assert transcript(server, row(*turns), turns[0], turns[0]).episode.stop.reason == "missing_call"
 
 
+def test_gold_that_speaks_twice_before_the_user_does_passes_under_fair(server):
+    turns = saying("I see."), saying("Shall I?"), calling(call("ping", {})), saying("Done.")
+    gold = row(*turns)
+    gold["messages"].insert(3, {"role": "user", "content": "Yes."})
+    assert transcript(server, gold, *turns).score.success
+    assert transcript(server, gold, *turns[1:]).score.success
+
+
 @pytest.mark.parametrize("protocol", ["fair", "strict"])
 def test_cut_off_arguments_are_the_models_failure_and_are_never_sent_back(exam, protocol):
     player = exam.play(with_arguments(lambda name, arguments: json.dumps(arguments)[:-3])).server.script
