@@ -11,6 +11,7 @@ import msgspec
 
 from store.digests import Digest, Ref, decode, digest_of, digest_of_file, encode, refs_in
 from store.disk import flush, move_into_place, unique_name, write_whole
+from store.errors import FAILURE, Error
 
 T = TypeVar("T")
 
@@ -78,7 +79,11 @@ class Objects:
         return File(self.put(data), hashlib.sha256(data).hexdigest(), len(data))
 
     def put_tree(self, files: dict[str, File]) -> Ref[Tree]:
-        return self.put(Tree(dict(sorted(files.items()))))
+        try:
+            return self.put(Tree(dict(sorted(files.items()))))
+        except ValueError as error:  # Rules name their own files, so a remote's record gave this one.
+            mend = "Replace it with `bfcl build --check --push`, and find out who can write to the remote."
+            raise Error.at("a cached result", str(error), mend, status=FAILURE) from None
 
     def draft(self) -> Path:
         """Where to write something too large for memory, to `adopt` it afterwards."""

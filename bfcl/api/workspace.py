@@ -125,7 +125,7 @@ def stage_named(word: str, config: Config, where: str) -> str:
 
 
 def _keep_apart(what: str, folder: Path, config: Config) -> None:
-    """In the pack it would be an input of the next build, and among that build's files it would be removed."""
+    """In the pack it would be an input of the next build, and among a build's files it would be removed."""
     directory = config.experiment_dir
     if folder.is_relative_to(config.manifest_path.parent):
         raise Error.at(folder, f"the {what} is inside the pack", "Choose a folder outside it.")

@@ -429,6 +429,18 @@ def test_a_trees_names_cannot_leave_the_view(folder, first, second, tmp_path, na
     assert second.payloads() == first.payloads() and not list(tmp_path.rglob("escaped"))
 
 
+def test_the_names_in_an_actions_result_cannot_leave_the_view(folder, first, second, tmp_path):
+    first.build("expand", push=True)
+    with open_store(first.store) as store:
+        steps = store.objects.get(store.runs.all()[0].trace)
+    (record,) = [step.record for step in steps if step.record.action.rule.endswith(":Prepare")]
+    result = bytes(record.result).replace(b"pack_manifest.json", b"../../../escaped")
+    forged = seal(replace(record, result=msgspec.Raw(result)))
+    Connection(Remote.required(None), "push").write(action_name(record.key), forged)
+    assert "cannot hold the name" in str(second.refusal("prepare"))
+    assert not list(tmp_path.rglob("escaped"))
+
+
 def test_a_record_cannot_name_a_path_as_a_digest(folder, first, second):
     first.build(push=True)
     with open_store(first.store) as store:
