@@ -38,7 +38,9 @@ def lint(build: Build) -> Linted:
         findings = merged(each for found in scheduler.gather(checks) for each in found)
     except Error as error:
         # An id that clashes is often why a pack cannot be built.
-        clashes = [each for each in contents.findings if each.code != "unused_tool"]
+        clashes = [
+            each for each in contents.findings if each.code in ("repeated_primary_key", "absent_id_exists")
+        ]
         raise Error(*clashes, *error.problems, status=error.status) from None
     order = {each.origin.template_id: number for number, each in enumerate(prepared(build).templates)}
     findings.sort(key=lambda each: order[each.template_id or ""])

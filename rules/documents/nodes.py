@@ -25,6 +25,8 @@ _TOO_LARGE = f"holds more than {MAX_VALUES:,} values or {MAX_CHARACTERS:,} chara
 # YAML 1.1 reads 01234 in base 8 and 12:30 in base 60. People mean a code and a time.
 _NO_NUMBER = re.compile(r"[-+]?(0[\d_]+|[\d_]+:[\d:._]+)")
 _PLACEHOLDER = re.compile(r"\{ *([A-Za-z_]\w*) *\}")  # Without quotes, it is a mapping to YAML.
+_CUT = re.compile(r" #[\d{]")  # As in `order #12`.
+_COLON = re.compile(r"\s*:")
 _SYNTAX_MEND = "Check the indentation, and put quotes around text that starts with `{` or holds `: `."
 
 
@@ -136,25 +138,34 @@ class _Composer:
                 canonical(value)
         except (ValueError, KeyError):
             self._problems.append(Problem(where, f"`{text[:40]}` is not JSON data", "Put it in quotes."))
+        if isinstance(value, str) and not event.style and _CUT.match(self._text, event.end_mark.index):
+            cause = f"the text ends at `{text[-40:]}`, since ` #` begins a comment"
+            self._problems.append(Problem(where, cause, "Put it in quotes, or a space after the `#`."))
         return Node(value, where, text, bare=not event.style, characters=len(text))
 
     def _collection(self, start: Any, where: str, depth: int) -> Node:
         children: list[Node] = []
-        values, characters = 1, 0
+        values, characters, loose_keys = 1, 0, []
+        is_mapping = isinstance(start, yaml.MappingStartEvent)
         for event in self._events:
             if isinstance(event, yaml.CollectionEndEvent):
                 break
             children.append(child := self._node(event, depth + 1))
+            is_braced_key = is_mapping and start.flow_style and len(children) % 2
+            if is_braced_key and child.typed and not _COLON.match(self._text, event.end_mark.index):
+                loose_keys.append(child)
             values, characters = values + child.values, characters + child.characters
             if values > MAX_VALUES or characters > MAX_CHARACTERS:
                 raise Error.at(where, _TOO_LARGE, "Nest fewer aliases, and keep data in fixtures.json.")
         if placeholder := _PLACEHOLDER.fullmatch(self._text, start.start_mark.index, event.end_mark.index):
             text = f"{{{placeholder[1]}}}"
             return Node(text, where, text, characters=len(text))
+        mend = "Between braces a comma ends a value, so put quotes around text that has one."
+        self._problems += [Problem(key.where, f"`{key.typed:.40}` has no value", mend) for key in loose_keys]
         height = 1 + max((child.depth for child in children), default=0)
         if height > MAX_DEPTH:
             raise Error.at(where, TOO_DEEP, "Flatten the data.")
-        value = self._mapping(children) if isinstance(start, yaml.MappingStartEvent) else children
+        value = self._mapping(children) if is_mapping else children
         return Node(value, where, values=values, characters=characters, depth=height)
 
     def _mapping(self, children: list[Node]) -> dict[str, Node]:

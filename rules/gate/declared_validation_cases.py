@@ -11,6 +11,7 @@ from rules.oracle.interface import Fault
 
 _REASONS = {"result_class": "result_class_mismatch", "error_code": "error_code_mismatch"}
 _MEND = "Mend the backend, or the case's `expect`."
+_ERROR_MEND = 'An `error` that is text counts as success. Return {"error": {"code": ...}}.'
 
 
 def check(probes: Probes) -> Iterator[Failure]:
@@ -49,7 +50,8 @@ def _mismatches(seen: Observation) -> Iterator[Failure]:
         elif (got := found.get(field)) != expected:
             cause = f"{field} is {canonical(got):.100}, not {canonical(expected):.100}"
             reason = _REASONS.get(field, "result_field_mismatch")
-            yield case_failure(reason, case, cause, _MEND, field=field, expected=expected, got=got)
+            mend = _ERROR_MEND if isinstance(result.get("error"), str) else _MEND
+            yield case_failure(reason, case, cause, mend, field=field, expected=expected, got=got)
     if seen.is_success and seen.schema_faults:
         cause = f"it succeeds, but its arguments break the schema: {canonical(seen.schema_faults):.200}"
         mend = "Mend the arguments or the schema."

@@ -23,7 +23,7 @@ _OPERATORS: dict[type[ast.cmpop], _Comparison] = {
 
 def compile_filter(text: str | None) -> Callable[[Json], bool]:
     """Both this and the test that it returns raise ValueError, with the cause."""
-    clauses = list(_clauses(parse_expression(f"({text}\n)"))) if text and text.strip() else []
+    clauses = _parse(text)
 
     def matches(row: Json) -> bool:
         for field, compare, literal in clauses:
@@ -37,6 +37,14 @@ def compile_filter(text: str | None) -> Callable[[Json], bool]:
         return True
 
     return matches
+
+
+def filter_fields(text: str | None) -> list[str]:
+    return [field for field, _, _ in _parse(text)]
+
+
+def _parse(text: str | None) -> list[tuple[str, _Comparison, Any]]:
+    return list(_clauses(parse_expression(f"({text}\n)"))) if text and text.strip() else []
 
 
 def _clauses(node: ast.expr) -> Iterator[tuple[str, _Comparison, Any]]:

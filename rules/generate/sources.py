@@ -9,7 +9,7 @@ import msgspec
 from rules.canonical import Json, canonical
 from rules.documents.nodes import Node, parse_yaml
 from rules.documents.text import suggestion
-from rules.generate.filters import compile_filter
+from rules.generate.filters import compile_filter, filter_fields
 from rules.generate.literals import JSON_WORDS, as_json, evaluate, parse_expression
 from rules.pack.fixtures import fixture_ref, primary_key, rows_of
 from rules.pack.loading import Pack
@@ -74,6 +74,10 @@ def candidates(pack: Pack, query: Query) -> Candidates:
     if kind not in _OTHER_KINDS:
         mend = suggestion(kind, ["fixture", *_OTHER_KINDS])
         raise BadSource(f"unknown_source_kind:{kind}", f"`{kind}` is no kind of source", mend)
+    if query.filter and query.filter.strip():
+        raise BadSource(
+            "unevaluable_filter", f"a filter has no effect on `{kind}:`", "Narrow the source itself."
+        )
     return _OTHER_KINDS[kind](pack, rest)
 
 
@@ -90,7 +94,8 @@ def _fixture(pack: Pack, query: Query) -> Candidates:
         mend = "Write `fixture:collection.field`."
         raise BadSource("bad_fixture_path", f"`{collection}` names no field", mend)
     if (rows := rows_of(pack.fixtures, collection)) is None:
-        mend = suggestion(collection, pack.fixtures or ())
+        names = pack.fixtures or ()
+        mend = "Make it a list of rows." if collection in names else suggestion(collection, names)
         raise BadSource("unknown_collection", f"the fixtures have no list `{collection}`", mend)
     matched = rows
     for each in (query, *query.followers):
@@ -118,9 +123,10 @@ def _matching(rows: list[Json], query: Query) -> list[Json]:
         matched = list(filter(compile_filter(query.filter), having))
     except ValueError as error:
         raise BadSource("unevaluable_filter", f"the filter is unusable: {error}", _FILTER_MEND) from None
-    if not having:
-        mend = suggestion(field, rows[0]) if rows else "Add rows to it."
-        raise BadSource("filter_matches_zero", f"no row of {collection} has `{field}`", mend)
+    for name in () if matched else (field, *filter_fields(query.filter)):
+        if not any(name in row for row in rows):
+            mend = suggestion(name, rows[0]) if rows else "Add rows to it."
+            raise BadSource("filter_matches_zero", f"no row of {collection} has `{name}`", mend)
     if not matched:
         raise BadSource(
             "filter_matches_zero", f"no row of {collection} passes the filter", "Loosen it, or add a row."

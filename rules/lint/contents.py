@@ -1,4 +1,4 @@
-"""What can be seen in the pack's files without making a task: ids that clash, and what is never used."""
+"""What can be seen in the pack's files without making a task: stray braces, clashing ids, unused tools."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ from typing import get_args
 from msgspec import Struct
 
 from rules.generate.sources import fixture_path
-from rules.lint.findings import Finding, in_pack
+from rules.lint.findings import Finding, in_pack, merged
+from rules.lint.stray_braces import stray_braces
 from rules.pack.fixtures import primary_key, rows_of
 from rules.pack.formats import TurnPolicy
 from rules.pack.loading import Pack, load_pack
@@ -32,7 +33,8 @@ class InspectContents(Rule[Contents], frozen=True):
         pack = load_pack(self.pack, work.objects)
         policies = {template.turn_policy for template in pack.templates if not pack.is_reserved(template)}
         unused = [policy for policy in get_args(TurnPolicy) if policy not in policies]
-        return Contents([*_clashing_ids(pack), *_unused_tools(pack)], unused)
+        braces = merged(each for template in pack.templates for each in stray_braces(template))
+        return Contents([*braces, *_clashing_ids(pack), *_unused_tools(pack)], unused)
 
 
 def _clashing_ids(pack: Pack) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ Code = Literal[
     "weak_assertions",
     "dropped_tasks",
     "null_slot",
+    "stray_braces",
     "repeated_primary_key",
     "absent_id_exists",
     "unused_tool",

@@ -19,7 +19,8 @@ TurnPolicy = Literal[
     "irrelevant",
 ]
 CallOrder = Literal["strict", "any", "prefix"]
-ByLanguage = dict[str, str]
+ByLanguage = Annotated[dict[str, str], Meta(description='text by language, such as {en: "Hello"}')]
+Source = Annotated[str, Meta(description='text such as "fixture:books.title" or "literal:[a, b]"')]
 
 
 class Paths(Struct, frozen=True):
@@ -78,14 +79,14 @@ class Tool(Struct, frozen=True):
 
 class Slot(Struct, frozen=True):
     visible_in_first_turn: bool
-    source: str | None = None
+    source: Source | None = None
     filter: str | None = None
     row: Text | None = None  # Another slot, whose fixture row this one shares.
     label: ByLanguage | None = None
 
 
 class SlotUpdate(Struct, frozen=True):
-    source: str | None = None
+    source: Source | None = None
     filter: str | None = None
     bind_as: Text | None = None
 
@@ -138,6 +139,14 @@ class Template(Struct, frozen=True):
     @property
     def opening(self) -> ByLanguage:
         return self.user_turn_templates or self.first_turn_templates or {}
+
+    @property
+    def texts(self) -> list[str]:
+        """Its own wording, in every language."""
+        turns = [each.content_template for each in self.assistant_milestones]
+        turns += [each.content_template for each in self.user_simulator_turns]
+        turns += [self.opening, *self.assistant_turn_templates.values()]
+        return [text for turn in turns for text in (turn or {}).values()]
 
     @property
     def hidden_slots(self) -> list[str]:

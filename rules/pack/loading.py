@@ -10,6 +10,7 @@ from rules.canonical import Json
 from rules.documents.nodes import Node, parse_yaml
 from rules.documents.text import decode_text, parse_json
 from rules.documents.typed import read, read_leniently
+from rules.generate.placeholders import PLACEHOLDER
 from rules.pack.endpoint import Endpoint, read_endpoint
 from rules.pack.formats import Case, Manifest, Template
 from rules.pack.held_out import HeldOut, read_held_out
@@ -101,6 +102,8 @@ def _cases(node: Node) -> list[Case]:
 
 def _templates(node: Node, tools: list[str]) -> list[Template]:
     templates, problems = _items(node, Template, "template_id")
+    if not node.value:
+        raise Error.at(node.where, "has no template", "Add one. `bfcl init DIR` writes examples.")
     normalized = []
     for template, item in templates:
         present = (
@@ -127,6 +130,11 @@ def _template_faults(template: Template, tools: list[str]) -> Iterator[tuple[str
         yield "call_order_prefix", "goes with `call_order: prefix`, and only with it", "Set both or neither."
     elif prefix and prefix > len(template.required_tools):
         yield "call_order_prefix", "is longer than required_tools", "Lower it."
+    for name in template.slots:
+        if not PLACEHOLDER.fullmatch(braced := f"{{{name}}}") and any(
+            braced in each for each in template.texts
+        ):
+            yield "slots", f"has `{name}`, which no placeholder can name", "Use only A to Z, digits and `_`."
     if not template.opening:
         yield "user_turn_templates", "is missing", "Add the user's opening message, by language."
 

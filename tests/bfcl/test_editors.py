@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from fnmatch import fnmatch
@@ -104,8 +105,25 @@ def test_bash_completes_commands_options_targets_and_keys(typed, offered):
         _bfcl_keys bfcl
         echo "${{COMPREPLY[@]}}"
     """
+    assert printed("bash", script).split() == offered
+
+
+@pytest.mark.skipif(not shutil.which("zsh"), reason="needs zsh")
+@pytest.mark.parametrize(
+    ("typed", "added"), [("task_", "-S  -- task_generation."), ("expe", "-- expected_trace")]
+)
+def test_zsh_puts_no_space_after_a_key_that_goes_on(typed, added):
+    script = f"""
+        compdef _describe() {{ : }}
+        compadd() {{ echo "$@" }}
+        eval "$(bfcl completion zsh)"
+        words=(bfcl build {typed}) CURRENT=3
+        _bfcl
+    """
+    assert printed("zsh", script).strip() == added
+
+
+def printed(shell, script):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        ["bash", "-c", script], env=os.environ | {"PATH": path}, capture_output=True, text=True
-    )
-    assert done.stdout.split() == offered
+    command = [shell, "-c", script]
+    return subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True).stdout

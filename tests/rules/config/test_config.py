@@ -34,6 +34,13 @@ def test_an_override_may_not_nest_without_end(load):
         load("", "a." * 2000 + "a=1")
 
 
+@pytest.mark.parametrize("clusters", ["", "n_clusters: 4,"])
+def test_deduplication_takes_a_number_of_clusters_and_needs_none(load, clusters):
+    block = f"{{enabled: true, model_identifier: m, {clusters} eps: 0.1, remove_duplicates: true}}"
+    text = f"surface_quality_validation: {{enabled: true}}\nsemantic_deduplication_config: {block}"
+    assert load(text).settings.balances
+
+
 def test_overrides_are_yaml_and_may_open_a_block(load):
     settings = load(
         "random_seed: 1", "random_seed=-4", "surface_generation.language=no", "expt_name=2027"

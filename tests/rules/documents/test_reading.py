@@ -74,7 +74,13 @@ def test_a_code_or_a_time_is_not_read_in_another_base():
     ],
 )
 def test_a_placeholder_needs_no_quotes(typed, meant):
-    assert parse_yaml(f"é: {typed}".encode(), "file").plain() == {"é": meant}
+    assert parse_yaml(f"é🙂: {typed}".encode(), "file").plain() == {"é🙂": meant}
+
+
+def test_comments_and_colons_may_stand_anywhere_else():
+    text = 'a: x #note\nb: y # 1\nc: "z" #1\nd: 5 #1\ne: {f : g, "h":1, i: }'
+    read = {"a": "x", "b": "y", "c": "z", "d": 5, "e": {"f": "g", "h": 1, "i": None}}
+    assert parse_yaml(text.encode(), "file").plain() == read
 
 
 def test_a_file_that_is_too_large_is_not_read(tmp_path):
@@ -105,6 +111,9 @@ def test_a_no_break_space_inside_text_is_kept():
         (CONFIG + "random_seed: 042", "file:2", "no leading zero"),
         pytest.param(CONFIG + "random_seed: 0x" + "f" * 4000, "file:2", "not JSON data", id="huge"),
         (CONFIG + "task_generation:\nsampling: stable", "file:3", "Its place is `task_generation.sampling`."),
+        (CONFIG + "eval: {city: Paris, France}", "file:2", "a comma ends a value"),
+        (CONFIG + "eval: {{city}}", "file:2", "`{city}` has no value"),
+        (CONFIG + "expt_name: run #12", "file:2", "begins a comment"),
         (CONFIG + "config_status: Resolved", "file:2", "Did you mean `resolved`?"),
         (CONFIG + "stage: a\nstage: b", "file:3", "repeated"),
         ((CONFIG + "stage: é").encode("cp1252"), "file:2", "UTF-8"),

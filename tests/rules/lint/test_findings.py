@@ -185,3 +185,10 @@ def test_a_null_that_the_user_would_say_is_found_until_it_is_filtered_out(starte
     assert found(starter) == {("null_slot", "borrow", "author")}
     starter.edit(TEMPLATES, "row: book_id,", "row: book_id, filter: author != null,")
     assert found(starter) == set()
+
+
+def test_a_placeholder_of_another_syntax_is_found_but_other_braces_are_text(starter):
+    starter.edit(TEMPLATES, "Is {book_id}", "Is {{book_id}}")
+    starter.edit(TEMPLATES, "yours for {weeks}", "yours for {weeks:d}")
+    starter.edit(TEMPLATES, "some {dish}", "some {'dish': {dish}} {to go} ${dish}")
+    assert found(starter) == {("stray_braces", "look_up", "book_id"), ("stray_braces", "borrow", "weeks")}

@@ -6,6 +6,8 @@ import json
 import pytest
 import yaml
 
+TEMPLATES = "task_templates.yaml"
+
 
 def test_a_pack_saved_on_windows_gives_the_same_rows(starter):
     before = starter.rows()
@@ -84,6 +86,28 @@ def test_another_word_for_a_key_is_not_ignored(starter, name, old, new, meant):
     assert [each.mend for each in starter.refusal().problems] == [f"Did you mean `{meant}`?"]
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new", "told"),
+    [
+        (TEMPLATES, '\n    en: "Is {book_id} on', ' "Is {book_id} on', "Make it text by language"),
+        (TEMPLATES, '"literal:[pizza, soup]"', "[pizza, soup]", '"literal:[a, b]"'),
+        (TEMPLATES, 'max: 6}",', 'max: 6}", filter: weeks > 3,', "a filter has no effect on `range:`"),
+        (TEMPLATES, "on_shelf == true", "onshelf == true", "Did you mean `on_shelf`?"),
+        ("fixtures.json", '"members": [', '"members": {}, "cards": [', "Make it a list of rows."),
+        ("backend.py", '{"code": code}', "code", "An `error` that is text"),
+    ],
+)
+def test_a_first_packs_mistake_is_explained(starter, name, old, new, told):
+    starter.edit(name, old, new)
+    assert told in str(starter.refusal())
+
+
+def test_a_slot_that_no_placeholder_can_name_is_refused(starter):
+    starter.edit(TEMPLATES, "dish:", "plat_préféré:")
+    starter.edit(TEMPLATES, "{dish}", "{plat_préféré}")
+    assert "no placeholder can name" in str(starter.refusal())
+
+
 def test_keys_of_the_authors_own_are_kept(starter):
     starter.edit("task_templates.yaml", "  difficulty: easy\n", "  difficulty: easy\n  ticket: LIB-7\n")
     starter.build()
@@ -121,6 +145,7 @@ def test_a_missing_description_is_left_out(starter):
     [
         (lambda pack: (pack / "link").symlink_to("backend.py"), "link: is a link"),
         (lambda pack: (pack / "tools.json").unlink(), "tools.json: the pack's tools file is missing"),
+        (lambda pack: (pack / TEMPLATES).write_text("# To do\n"), "has no template"),
         (lambda pack: (pack / "caf\udce9").mkdir(), "has a name that is not text"),
         (lambda pack: (pack / "endpoint_config.yaml").touch(), "both a backend and an endpoint"),
         (
