@@ -18,6 +18,8 @@ def init(directory: StrPath, *, example: str | None = None, from_tools: StrPath 
     scaffold a pack around, and the gate then says what is left to fill in.
     """
     folder = Path(directory)
+    if folder.is_file():
+        raise Error.at(folder, "is a file", "Name a directory. A tool list goes after --from-tools.")
     if from_tools is None:
         files = _example(example or "starter")
     elif example:

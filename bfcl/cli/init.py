@@ -18,7 +18,9 @@ from bfcl.cli._terminal import say
     help="`starter`, the default, or `parcels`, a full-size pack.",
 )
 @click.option(
-    "--from-tools", type=click.Path(), help="Scaffold a pack around this JSON list of OpenAI tools."
+    "--from-tools",
+    type=click.Path(),
+    help="Scaffold a pack around this JSON list of OpenAI, Anthropic or MCP tools.",
 )
 def command(directory: str, example: str | None, from_tools: str | None) -> None:
     """Write a pack and a config to edit.
@@ -26,9 +28,5 @@ def command(directory: str, example: str | None, from_tools: str | None) -> None
     DIRECTORY may exist. No file of yours is overwritten.
     """
     config = shlex.quote(str(bfcl.init(directory, example=example, from_tools=from_tools)))
-    following = f"To see what is left to fill in: bfcl build --preview -c {config}"
-    say(
-        f"{directory}. {following if from_tools else f'Next: bfcl build -c {config}'}",
-        label="Wrote",
-        color="green",
-    )
+    following = "To see what is left to fill in: bfcl build --preview" if from_tools else "Next: bfcl build"
+    say(f"{config} and its pack. {following} -c {config}", label="Wrote", color="green")

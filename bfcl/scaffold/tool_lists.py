@@ -1,14 +1,16 @@
-"""Tool lists in the shapes that OpenAI's APIs take."""
+"""Tool lists in the shapes that OpenAI's APIs take, and those of Anthropic and MCP."""
 
 from pathlib import Path
 from typing import Any
 
 from rules.canonical import Json
-from rules.documents.text import parse_json, read_file
+from rules.documents.text import closest, parse_json, read_file
 from rules.gate import tool_definitions
 from rules.pack.formats import Confirmation
 from rules.pack.loading import read_tools
 from store.errors import Error, Problem, refuse
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")  # Or a misspelling of one.
 
 
 def read_tool_list(path: Path) -> dict[str, Json]:
@@ -34,5 +36,8 @@ def _nested(entry: Any) -> Any:
         outer = {key: value for key, value in entry.items() if key == "type" or key.startswith("x-")}
         entry = outer | {"function": {key: value for key, value in entry.items() if key not in outer}}
     if isinstance(function := entry["function"], dict) and not function.get("parameters"):
-        entry = entry | {"function": function | {"parameters": {"type": "object", "properties": {}}}}
+        key = next((key for key in function if closest(key, _SCHEMA_KEYS, 0.85)), "")
+        parameters = function.get(key) or {"type": "object", "properties": {}}
+        others = {name: value for name, value in function.items() if name != key}
+        entry = entry | {"function": others | {"parameters": parameters}}
     return {"type": "function"} | entry

@@ -15,7 +15,7 @@ from rules.documents.nodes import Node, parse_yaml
 from rules.documents.paths import resolve_path
 from rules.documents.text import read_file
 from rules.documents.typed import read_leniently, with_overrides
-from store.errors import Problem, refuse
+from store.errors import Error, Problem, refuse
 
 _EVALUATION_KEYS = ("eval", "eval_config_path")
 
@@ -75,6 +75,9 @@ class Config:
 def load_config(path: str | os.PathLike[str], overrides: Mapping[str, object] | None = None) -> Config:
     data = read_file(Path(path), "Name a config with -c, or make one with `bfcl init DIR`.")
     node = with_overrides(parse_yaml(data, os.fspath(path)), overrides or {})
+    if isinstance(node.value, dict) and "pack_id" in node.value and "oracle_pack" not in node.value:
+        mend = "Name a config whose oracle_pack.manifest_path is this file."
+        raise Error.at(os.fspath(path), "is a pack's manifest, not a config", mend)
     settings, problems = read_leniently(node, Settings)
     config = Config(Path(path).absolute(), settings, node)
     if settings is not None:

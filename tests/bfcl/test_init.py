@@ -66,6 +66,12 @@ def test_nothing_is_overwritten(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["bfcl.yaml"]
 
 
+def test_a_file_is_no_place_for_a_project(tmp_path):
+    (tmp_path / "tools.json").touch()
+    with pytest.raises(bfcl.Error, match="is a file"):
+        bfcl.init(tmp_path / "tools.json")
+
+
 def test_the_gate_says_what_is_left_and_passes_once_it_is_filled_in(tmp_path):
     project = scaffolded(tmp_path, TOOLS)
     left = project.refusal()
@@ -93,8 +99,10 @@ def test_the_gate_says_what_is_left_and_passes_once_it_is_filled_in(tmp_path):
         [{"type": "function", **BOOK}],
         {"model": "m", "tools": [{"function": BOOK}]},
         {"functions": [BOOK]},
+        [{"name": BOOK["name"], "description": BOOK["description"], "input_schema": BOOKING}],
+        {"tools": [{"name": BOOK["name"], "description": BOOK["description"], "inputSchema": BOOKING}]},
     ],
-    ids=["functions", "responses", "request", "older request"],
+    ids=["functions", "responses", "request", "older request", "anthropic", "mcp"],
 )
 def test_each_shape_of_tool_list_is_read(tmp_path, shaped):
     written = json.loads((scaffolded(tmp_path, shaped).pack / "tools.json").read_text())

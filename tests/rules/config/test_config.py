@@ -41,6 +41,11 @@ def test_deduplication_takes_a_number_of_clusters_and_needs_none(load, clusters)
     assert load(text).settings.balances
 
 
+def test_a_manifest_is_not_taken_for_a_config(built_starter):
+    with pytest.raises(Error, match="is a pack's manifest"):
+        load_config(built_starter.pack / "manifest.yaml")
+
+
 def test_overrides_are_yaml_and_may_open_a_block(load):
     settings = load(
         "random_seed: 1", "random_seed=-4", "surface_generation.language=no", "expt_name=2027"
