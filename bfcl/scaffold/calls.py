@@ -11,6 +11,7 @@ from rules.canonical import Json
 from rules.pack.parameters import Parameters
 
 _MOST_STEPS = 200  # Through references, a short schema can require any number of values.
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
 _FORMATS = {
     "date": "2027-01-05",
     "date-time": "2027-01-05T10:00:00Z",
@@ -31,6 +32,7 @@ class Sketch:
         """The least that the schema requires, with a placeholder for each scalar."""
         parts = self._parts(schema, within)
         merged = {key: value for part in reversed(parts) for key, value in part.items()}
+        merged |= {key: int(merged[key]) for key in _COUNTS if key in merged}  # 2.0 is an integer too.
         kind, inside = _kind(merged), (*within, *map(id, parts))
         self.steps += 1
         if "const" in merged or _recurs(parts, within) or self.steps > _MOST_STEPS:
@@ -87,13 +89,15 @@ def _kind(schema: Json) -> str:
 
 
 def _values(schema: Json, kind: str, name: str) -> list[Any]:
-    for offered in (schema.get("enum"), schema.get("examples"), [schema.get("default")]):
+    examples = schema.get("examples")
+    examples = examples if isinstance(examples, list) else [examples]
+    for offered in (schema.get("enum"), examples, [schema.get("default")]):
         if values := [each for each in offered or () if isinstance(each, str | int | float) and each != ""]:
             return values
     if kind in ("integer", "number"):
         return [_number(schema)]
     if kind == "string":
-        text = _FORMATS.get(schema.get("format", ""), f"TODO-{identifier(name, ())}")
+        text = _FORMATS.get(str(schema.get("format")), f"TODO-{identifier(name, ())}")
         return [text.ljust(min(schema.get("minLength", 0), 1000), "x")[: schema.get("maxLength")]]
     return [False if kind == "boolean" else None]
 

@@ -125,6 +125,21 @@ def test_a_bad_tool_list_is_refused_and_nothing_is_written(tmp_path, tools, told
     assert [path.name for path in tmp_path.iterdir()] == ["tools.json"]
 
 
+@pytest.mark.parametrize(
+    ("schema", "source"),
+    [
+        ({"examples": "Paris"}, 'literal:["Paris"]'),
+        ({"type": "number", "examples": 1.5}, "literal:[1.5]"),
+        ({"maxLength": 4.0, "format": ["odd"]}, 'literal:["TODO"]'),
+    ],
+)
+def test_a_loosely_written_schema_gives_a_slot(tmp_path, schema, source):
+    parameters = {"properties": {"city": schema}, "required": ["city"]}
+    project = scaffolded(tmp_path, [{"name": "visit", "parameters": parameters}])
+    (template,) = yaml.safe_load((project.pack / "task_templates.yaml").read_text())
+    assert template["slots"]["city"]["source"] == source
+
+
 def test_a_schema_that_requires_a_billion_values_gives_a_small_scaffold(tmp_path):
     levels = {
         f"L{n}": {
