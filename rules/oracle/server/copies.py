@@ -19,13 +19,19 @@ class _PlainPickler(pickle.Pickler):
         raise _NotPlain
 
 
+def frozen(value: Any) -> bytes | None:
+    """Its pickle, if it is plain data."""
+    try:
+        _PlainPickler(written := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    except (_NotPlain, RecursionError):
+        return None
+    return written.getvalue()
+
+
 def copier(value: Any) -> Callable[[], Any]:
     """Makes what `copy.deepcopy` would, of a value that is left alone. Plain data takes a third as long."""
-    try:
-        _PlainPickler(frozen := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
-    except _NotPlain:
-        return lambda: _general_copy(value)
-    return lambda: pickle.loads(frozen.getvalue())
+    data = frozen(value)
+    return lambda: pickle.loads(data) if data else _general_copy(value)
 
 
 def deepcopy(x: Any, memo: dict[int, Any] | None = None) -> Any:

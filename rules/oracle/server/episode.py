@@ -1,6 +1,5 @@
 """A session, in the child that was forked for it."""
 
-import hashlib
 import json
 import os
 import random
@@ -91,7 +90,7 @@ class Episode:
         return encoded(self._read_state())
 
     def do_statedigest(self) -> bytes:
-        return b'"%s"' % hashlib.blake2b(self.do_state(), digest_size=16).hexdigest().encode()
+        return encoded(self._pack.digester.digest(self._read_state()))
 
     def do_assert(
         self, name: str, task: dict[str, Any], trace: list[Any] | None = None, is_last: bool = False

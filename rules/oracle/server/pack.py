@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from .copies import copier
+from .states import Digester
 from .watch import Watch
 
 
@@ -28,6 +29,7 @@ class Pack:
             with open(setup["fixtures"], "rb") as file:
                 self.fixtures = json.load(file)
         self.fresh_fixtures = copier(self.fixtures)
+        self.digester = Digester(self.fixtures)
         self.errors: dict[str, str] = {}
         untouched = random.getstate()
         _put_on_path(f"{self.sandbox}/pack/tree")
