@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from store.actions import Origin, Record, unseal
+from store.actions import Record, unseal
 from store.connection import Connection, Unavailable
 from store.digests import ActionKey, Digest, Ref, decode, digest_of_file, refs_in
 from store.disk import flush, move_into_place
@@ -52,11 +52,9 @@ class Downloads(Transfers):
     def start_borrowing(self, key: ActionKey, kind: Any, accept: Accept) -> Future[Record | None]:
         return self._lookups.submit(self.borrow, key, kind, accept, None)
 
-    def borrow_replies(self, request_hashes: set[str]) -> Origin:
+    def borrow_replies(self, request_hashes: set[str]) -> None:
         with suppress(Unavailable):
-            if self.each("download replies", self._reply, request_hashes, None):
-                return self.connection.remote.origin
-        return "local"
+            self.each("download replies", self._reply, request_hashes, None)
 
     def find_run(self, run_id: str, directory: Path) -> Run | None:
         try:

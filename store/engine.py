@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import msgspec
 
@@ -16,6 +16,7 @@ from store.objects import Damaged
 from store.remote import Remote
 from store.runs import Step
 from store.staleness import Rebuilder
+from store.trust import least_trusted
 
 if TYPE_CHECKING:
     from store.downloads import Downloads
@@ -132,8 +133,9 @@ class Engine:
         downloads = self.downloads
         return downloads.borrow(key, kind, self.rebuilder.holds, self.progress) if downloads else None
 
-    def _borrowed_replies(self, request_hashes: set[str]) -> Origin:
-        return self.downloads.borrow_replies(request_hashes) if self.downloads else "local"
+    def _borrow_replies(self, request_hashes: set[str]) -> None:
+        if self.downloads:
+            self.downloads.borrow_replies(request_hashes)
 
     def _walk(self, action: Action, build: Callable[["Scheduler"], Any]) -> msgspec.Raw:
         with self.scheduler() as scheduler:
@@ -141,8 +143,7 @@ class Engine:
         steps = scheduler.trace()
         whole = _Whole(value, self.store.objects.put(steps), len(steps))
         result, discovered = msgspec.Raw(encode(whole)), dict(sorted(found := _discovered(steps)))
-        origins: list[Origin] = ["local", *(step.record.origin for step in steps)]
-        self.effort.origin = origin = max(origins, key=get_args(Origin).index)
+        self.effort.origin = origin = least_trusted("local", *(step.record.origin for step in steps))
         # Two values under one name mean that it changed in mid-build.
         if self.mode != "dry" and not self.effort.mishaps and len(discovered) == len(found):
             self.store.actions.put(
@@ -153,7 +154,7 @@ class Engine:
     def _executor(self) -> "Executor":
         from store.executors import LocalExecutor
 
-        here = LocalExecutor(self.store, self.jobs, self._borrowed_replies if self.remote else None)
+        here = LocalExecutor(self.store, self.jobs, self._borrow_replies if self.remote else None)
         if self.cluster is None:
             return here
         from store.cluster import ClusterExecutor

@@ -9,7 +9,7 @@ from store.disk import write_whole
 from store.local import Store
 from store.trust import ORIGINS, is_trusted, least_trusted
 
-Borrow = Callable[[set[str]], object]  # Brings what a remote has of these into the store.
+Borrow = Callable[[set[str]], None]  # Brings what a remote has of these into the store.
 
 
 class Replies:

@@ -59,14 +59,13 @@ def command(
     target, options["overrides"] = _options.target_and_overrides(words)
     if isinstance(stage := options["overrides"].pop("skip_until", None), Node) and stage.value is not None:
         options["skip_until"] = str(stage.value)
-    if preview and (
-        target or dry_run or any(options[key] for key in ("check", "skip_until", "push", "cluster"))
-    ):
-        raise click.UsageError(
-            "--preview takes no target, --dry-run, --check, --skip-until, --push or --cluster."
-        )
-    if dry_run and watch:
-        raise click.UsageError("--dry-run does not go with --watch.")
+    of_a_build = {
+        f"--{key.replace('_', '-')}": options[key] for key in ("check", "skip_until", "push", "cluster")
+    }
+    if preview:
+        _refuse_beside("--preview", {"a target": target, "--dry-run": dry_run} | of_a_build)
+    if dry_run:
+        _refuse_beside("--dry-run", {"--watch": watch} | of_a_build)
     do = _dry_run if dry_run else _build
     once = _previewer(config, options, as_json) if preview else partial(do, config, target, options, as_json)
     if watch:
@@ -75,6 +74,11 @@ def command(
             say("Watching for changes. Ctrl-C stops.")
     else:
         sys.exit(once())
+
+
+def _refuse_beside(flag: str, others: dict[str, object]) -> None:
+    if given := [name for name, value in others.items() if value]:
+        raise click.UsageError(f"{flag} does not go with {' or '.join(given)}.")
 
 
 def _previewer(config: str, options: dict[str, Any], as_json: bool) -> Callable[[], int]:

@@ -26,6 +26,7 @@ from rules.evaluate.source import verify_source
 from rules.evaluate.summary import Summary
 from rules.evaluate.tasks import Task
 from store.engine import Progress
+from store.errors import Error
 from store.local import Store
 from store.objects import File
 
@@ -115,11 +116,17 @@ class _Examination:
             if private:
                 unseen.append(self._sit(clearance.candidate, private, len(private), is_private=True))
         self._recheck_source()
-        faults = {reason for summary in seen + unseen for reason, _ in summary.errors}
+        errors = sum((summary.errors for summary in seen + unseen), Counter[tuple[str, str]]())
+        faults = {reason for reason, _ in errors}
+        status = ENDPOINT if faults & _ENDPOINT_FAULTS else ORACLE if faults else 0
+        if errors and self.folder.is_finished:
+            [((_, commonest), _)] = errors.most_common(1)
+            cause = f"keeps its last result, since {errors.total():,} episodes went unscored: {commonest}"
+            mend = "The same command retries those."
+            raise Error.at(reporter.config.output_dir, cause, mend, status=status, code="eval_incomplete")
         report = reporter.sum_up(seen, is_complete=not faults)
         held_out = reporter.held_out(policy, private, seen, unseen) if private else None
         files = self._publish(report, held_out)
-        status = ENDPOINT if faults & _ENDPOINT_FAULTS else ORACLE if faults else 0
         return Outcome(reporter.stamp, len(plan.common), report, held_out, files, self.effort, status)
 
     def _sit(self, candidate: Candidate, tasks: Iterable[Task], count: int, *, is_private: bool) -> Summary:

@@ -38,7 +38,7 @@ class Folder(ExitStack):
     def __enter__(self) -> Self:
         self.enter_context(sole_writer(self._root))
         self._report, self._manifest = self._read(names.REPORT), self._read(names.EVAL_MANIFEST)
-        self._is_finished = self._view.is_sealed or self._report.get("status") == "complete"
+        self.is_finished = self._view.is_sealed or self._report.get("status") == "complete"
         return self
 
     @contextmanager
@@ -61,7 +61,7 @@ class Folder(ExitStack):
 
     def stamp(self) -> Stamp:
         """A replay keeps that of the finished evaluation here. Any other run over one needs `rescore`."""
-        if self._is_finished and not self._config.envelope.dry_run:
+        if self.is_finished and not self._config.envelope.dry_run:
             is_same = self._report.get("eval_config_hash") == self._config.hash
             if not (self._rescore or is_same):
                 raise self._conflict("of another config or benchmark")
@@ -74,7 +74,7 @@ class Folder(ExitStack):
         return Stamp(run_id, self._began.isoformat(timespec="microseconds"))
 
     def begin(self) -> None:
-        if not self._is_finished:
+        if not self.is_finished:
             self._view.show(self.stored(self.documents))
 
     @contextmanager
@@ -86,14 +86,14 @@ class Folder(ExitStack):
             if name == names.SOURCE_FAILURE:
                 self.documents.clear()
             self.documents[name] = failure_report(self._config, datetime.now(UTC).isoformat(), source, error)
-            if self._is_finished:
+            if self.is_finished:
                 write_whole(self._root / name, self.documents[name])
             self.begin()
             raise Error(*error.problems, status=max(error.status, SOURCE)) from None
 
     def finish(self, files: dict[str, File]) -> None:
         if (
-            self._is_finished
+            self.is_finished
             and not self._rescore
             and self._view.differing({names.REPORT: files[names.REPORT]})
         ):

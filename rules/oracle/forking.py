@@ -16,7 +16,8 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from rules.oracle import outside, server
-from rules.oracle.interface import Fault, Operation, Reset, Session, doing
+from rules.oracle.deadlines import Deadlines
+from rules.oracle.interface import Fault, Operation, Session, doing
 from rules.oracle.server.lines import COMMAND
 from rules.oracle.spec import Limits, OracleSpec
 from store.disk import files_below
@@ -174,28 +175,19 @@ class _Session:
     def __init__(self, channel: "_Channel", limits: Limits, grace: float) -> None:
         self.is_busy = False
         self._channel = channel
-        self._limits = limits
+        self._deadlines = Deadlines(limits)
         self._grace = grace  # For the import, where that follows the fork.
-        self._left = limits.episode_timeout_s
 
     def run(self, operations: Sequence[Operation]) -> list[bytes]:
         self.is_busy = True
-        self._channel.send(msgspec.json.encode(operations) + b"\n", self._left + self._grace)
-        replies: list[bytes] = []
-        for operation in operations:
-            if isinstance(operation, Reset):
-                self._left = self._limits.episode_timeout_s
-            began = time.monotonic()
-            try:
-                limit = min(self._limits.of(operation), self._left) + self._grace
-                replies.append(self._channel.reply(limit, operation))
-            except Fault as fault:
-                fault.replies = replies
-                raise
-            # Only the oracle's time counts: an evaluation also waits for a model.
-            self._left, self._grace = self._left - (time.monotonic() - began), 0
+        self._channel.send(msgspec.json.encode(operations) + b"\n", self._deadlines.left + self._grace)
+        replies = self._deadlines.run(operations, self._reply)
         self.is_busy = False
         return replies
+
+    def _reply(self, operation: Operation) -> bytes:
+        grace, self._grace = self._grace, 0
+        return self._channel.reply(self._deadlines.seconds_for(operation) + grace, operation)
 
 
 class _Channel:
@@ -236,6 +228,7 @@ class _Channel:
         while (end := self._unread.find(b"\n", searched)) < 0:
             searched = len(self._unread)
             if searched > MAX_REPLY:
+                self._unread.clear()  # The fault's traceback outlives this session.
                 raise Fault("not_json", f"the backend's data is larger than {MAX_REPLY:,} bytes")
             self._socket.settimeout(max(deadline - time.monotonic(), 0.001))
             if not (chunk := self._socket.recv(1 << 16)):

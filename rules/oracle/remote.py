@@ -1,6 +1,5 @@
 """The HTTP transport: tools run at an endpoint, and assertions in a local fork server."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
@@ -10,6 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from rules.canonical import Json, canonical, sha256
+from rules.oracle.deadlines import Deadlines
 from rules.oracle.forking import ForkServer
 from rules.oracle.interface import (
     Adopt,
@@ -64,7 +64,7 @@ class _Session(ExitStack):
         super().__init__()
         self._oracle = oracle
         self._limits = oracle.spec.limits
-        self._left = self._limits.episode_timeout_s
+        self._deadlines = Deadlines(self._limits)
         self._route: str | None = None
         self._local: Session | None = None
         self._episode = Adopt("", 0)
@@ -72,18 +72,7 @@ class _Session(ExitStack):
         self.callback(self._abandon)
 
     def run(self, operations: Sequence[Operation]) -> list[bytes]:
-        replies: list[bytes] = []
-        for operation in operations:
-            if isinstance(operation, Reset):
-                self._left = self._limits.episode_timeout_s
-            began = time.monotonic()
-            try:
-                replies.append(canonical(self._do(operation)).encode())
-            except Fault as fault:
-                fault.replies = replies
-                raise
-            self._left -= time.monotonic() - began
-        return replies
+        return self._deadlines.run(operations, lambda operation: canonical(self._do(operation)).encode())
 
     def _do(self, operation: Operation) -> Any:
         match operation:
@@ -153,12 +142,12 @@ class _Session(ExitStack):
             self._ask(during, "DELETE", route)
 
     def _abandon(self) -> None:
-        self._left = self._limits.tool_timeout_s
+        self._deadlines.left = self._limits.tool_timeout_s
         with suppress(Fault, Error):
             self._delete(Close())
 
     def _ask(self, during: Operation, method: str, route: str, body: object = None) -> Any:
-        seconds = max(min(self._limits.of(during), self._left), 0.001)
+        seconds = max(self._deadlines.seconds_for(during), 0.001)
         return self._oracle.wire.ask(method, route, body, seconds, doing(during))
 
     def _assertions(self) -> Session:

@@ -41,11 +41,12 @@ class Watch:
 
         sys.addaudithook(hook)
         sys.meta_path.append(self)
-        self._watch_stat()
+        for name in ("stat", "lstat"):
+            self._watch_stat(name)
 
-    def _watch_stat(self) -> None:
+    def _watch_stat(self, name: str) -> None:
         """`exists` and its kin raise no audit event, yet a file that appears later may change a result."""
-        real = os.stat
+        real: Callable[..., os.stat_result] = getattr(os, name)
 
         def watched(path: Any, **options: Any) -> os.stat_result:
             try:
@@ -57,9 +58,10 @@ class Watch:
                 self._read(path)
             return status
 
-        os.stat = watched
+        setattr(os, name, watched)
         for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            abilities.add(watched)
+            if real in abilities:
+                abilities.add(watched)
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> None:
         """Asked last, so the module is missing. The result may change once it is installed."""

@@ -15,6 +15,7 @@ from rules.evaluate.caches import Caches
 from rules.evaluate.settings import Api, Limits, Model
 from rules.models.journal import Journal
 from store.local import open_store
+from tests.support.chat_server import Response
 from tests.support.players import saying
 
 PINNED = {"revision": "a" * 40}
@@ -58,6 +59,15 @@ def test_a_finished_directory_is_replaced_only_by_rescore(exam):
     assert contents(exam) == before
     assert exam.again(limit=4, protocol="strict", rescore=True).model_requests == 0
     assert (exam.json()["protocol"], bfcl.verify(exam.out).rows) == ("strict", 4)
+
+
+def test_an_outage_in_a_rescoring_leaves_the_finished_result(exam):
+    exam.run(limit=2)
+    exam.server.script = lambda _: Response(500, {"error": "out of memory"})
+    with pytest.raises(bfcl.Error, match=r"2 episodes went unscored.*out of memory"):
+        exam.again(limit=4, rescore=True)
+    assert bfcl.verify(exam.out).rows == 2
+    assert exam.play().again(limit=4, rescore=True).task_count == bfcl.verify(exam.out).rows == 4
 
 
 def test_both_caches_replay_with_no_network_key_or_oracle(exam, monkeypatch, tmp_path):
