@@ -73,9 +73,7 @@ def measure(name, project, per_category, *, wording=WORDING, has_baseline=True):
     cold, memory = with_peak_memory(project, build)
     tasks = project.json()["stage_counts"]["expanded"]
     size = disk(project.store, project.out)
-    baseline = (
-        bare_replay.measure(project.pack, project.out / "benchmark_raw.parquet") if has_baseline else None
-    )
+    baseline = has_baseline and bare_replay.measure(project.pack, project.out / "benchmark_raw.parquet")
     no_op, imports = median(project, build), median(project, IMPORTS)
     project.edit(*wording)
     edit = timed(project, build)

@@ -56,6 +56,12 @@ def test_a_mistake_gets_a_message_and_status_2_and_still_one_json_object(starter
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize("flag", ["--dry-run", "--preview"])
+def test_an_option_that_would_be_ignored_is_refused(starter, flag):
+    done = starter.run("build", flag, "--check")
+    assert (done.returncode, f"{flag} does not go with --check" in done.stderr) == (2, True)
+
+
 def test_a_packs_text_cannot_steer_the_terminal(tmp_path):
     stderr = tiny(tmp_path, top="raise ValueError('\\x1b]0;owned\\x07')").run("build").stderr
     assert "\\x1b]0;owned\\x07" in stderr

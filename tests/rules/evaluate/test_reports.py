@@ -125,7 +125,8 @@ def test_a_judge_reads_the_text_and_costs_the_candidate_no_request(exam):
             "rescore": True,
             "overrides": {"scoring.judge": {"model": "j", "api": {"base_url": judge.url}}},
         }
-        assert exam.again(**options).candidates[0].non_candidate_stops == 3
+        with pytest.raises(bfcl.Error, match=r"3 episodes went unscored.*Hard to say"):
+            exam.again(**options)
         judge.script = judging
         exam.again(**options)
         assert (exam.failures(), exam.server.requests) == ({"pickup_no_day": "text_meaning.mismatch"}, [])

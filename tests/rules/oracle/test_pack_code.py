@@ -244,6 +244,16 @@ def test_a_copy_keeps_sharing_and_exact_types(tmp_path):
     assert results(project) == {"calm": [{"word": [True, False, "bytearray", "set", "array"]}]}
 
 
+def test_states_are_compared_by_value_down_to_a_fixture_row(tmp_path):
+    body = """
+    row = state["things"][0]
+    if word == "reorders": row.update(dict.fromkeys(set("abcdefgh")))
+    if word == "differs": row["letters"] = list(set("abcdefgh"))
+    """
+    (project := tiny(tmp_path, body=body, words=["calm", "reorders", "differs"])).build()
+    assert set(results(project)) == {"calm", "reorders"}
+
+
 class TestDiscoveredInputs:
     def test_a_lazily_imported_outside_module_is_an_input(self, tmp_path, monkeypatch):
         (tmp_path / "lib").mkdir()
@@ -290,9 +300,10 @@ class TestDiscoveredInputs:
         assert "declared/backend" in project.json()["pack"]["files"]
 
 
-def test_an_outside_file_that_the_pack_only_looked_for_is_an_input(tmp_path):
+@pytest.mark.parametrize("look", ["exists", "lexists"])
+def test_an_outside_file_that_the_pack_only_looked_for_is_an_input(tmp_path, look):
     flag = tmp_path / "holiday"
-    project = tiny(tmp_path, body=f"word = os.path.exists({str(flag)!r})", words=["calm"])
+    project = tiny(tmp_path, body=f"word = os.path.{look}({str(flag)!r})", words=["calm"])
     project.build()
     flag.touch()
     project.build()
