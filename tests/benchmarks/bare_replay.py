@@ -1,6 +1,8 @@
 """The yardstick for build speed: every task's gold calls, twice, with one fork an episode and nothing else.
 
 No gate, assertion, table or store. It runs one server a core.
+
+python tests/benchmarks/bare_replay.py PACK benchmark_raw.parquet
 """
 
 import json
@@ -59,4 +61,7 @@ def measure(pack, table):
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], sys.stdin)
+    if len(sys.argv) == 3:
+        print(measure(*sys.argv[1:]))
+    else:
+        serve(sys.argv[1], sys.stdin)

@@ -1,6 +1,6 @@
 """Build speed, against a bare replay with one fork an episode.
 
-python -m tests.benchmarks.build [small] [12000] [120000] [fixtures] [templates] [--keep DIR]
+python -m tests.benchmarks.build [CASE ...] [--keep DIR] [--baseline SCRIPT]
 """
 
 import argparse
@@ -68,12 +68,17 @@ def disk(*folders):
     return sum(path.stat().st_blocks * 512 for folder in folders for path in folder.rglob("*"))
 
 
+def seconds_of(baseline, project):
+    command = [sys.executable, "-P", baseline, project.pack, project.out / "benchmark_raw.parquet"]
+    return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
 def measure(name, project, per_category, *, wording=WORDING, has_baseline=True):
     build = [*BFCL, "build", f"task_generation.tasks_per_category={per_category}"]
     cold, memory = with_peak_memory(project, build)
     tasks = project.json()["stage_counts"]["expanded"]
     size = disk(project.store, project.out)
-    baseline = has_baseline and bare_replay.measure(project.pack, project.out / "benchmark_raw.parquet")
+    baseline = has_baseline and seconds_of(options.baseline, project)
     no_op, imports = median(project, build), median(project, IMPORTS)
     project.edit(*wording)
     edit = timed(project, build)
@@ -94,9 +99,8 @@ def small(folder):
         projects = [Project.of(Path(tempfile.mkdtemp(dir=folder)), "parcels") for _ in range(5)]
         return statistics.median(timed(project, [*BFCL, "build", *words]) for project in projects)
 
-    print(
-        f"150 tasks: cold {cold():.2f} s (target about 3), the gate alone {cold('prepare'):.2f} s (about 1.5)"
-    )
+    print(f"150 tasks: cold {cold():.2f} s (target about 3), the gate {cold('prepare'):.2f} s (about 1.5)")
+    measure("parcels", Project.of(folder / "command", "parcels"), 25, has_baseline=False)
     project = Project.of(folder, "parcels")
     for what in ("cold", "no-op", "wording edit"):
         if what == "wording edit":
@@ -145,6 +149,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["small", "12000"], help=", ".join(CASES))
     parser.add_argument("--keep", type=Path, help="Work in this directory, and leave it.")
+    parser.add_argument(
+        "--baseline",
+        default=bare_replay.__file__,
+        help="A script that prints seconds, given a pack and a table.",
+    )
     options = parser.parse_args()
     subprocess.run([sys.executable, "-m", "compileall", "-q", "bfcl", "rules", "store"], check=True)
     for case in options.cases:
