@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from bfcl.audit.archive import Archive
 from bfcl.audit.releases import KINDS, Publication, experiment_of, of_run, pack_name
+from bfcl.audit.stages import SURFACES
 from store.provenance import Hit
 from store.runs import Run
 
@@ -26,7 +27,7 @@ class Dependent(Struct, frozen=True):
 class Edit(Struct, frozen=True):
     """What a version of a file did, in the build that first had it.
 
-    `tasks` came, went or changed their calls or results, or use one of the edited `parts` of the file.
+    `tasks` came, went or changed their calls, results or shared wording, or use an edited part of the file.
     Whatever is `beside` it changed in the same build, and may account for some of them.
     """
 
@@ -103,6 +104,7 @@ def _edit(archive: Archive, run: Run, name: str) -> Edit | None:
         dict(zip(archive.task_ids(each), archive.members(each, "", "gold"), strict=True)) for each in pair
     )
     tasks = {task_id for task_id in new | old if old.get(task_id) != new.get(task_id)}
+    tasks |= _reworded(before, after, name)
     parts = _edited_parts(before, after, name)
     for part in parts:
         for each, ids in zip(pair, (list(old), list(new)), strict=True):
@@ -123,6 +125,16 @@ def _around_the_edit(archive: Archive, run: Run, name: str) -> tuple[Run, Run] |
         if hit.label != later.label:
             return hit.run, later.run
     return None
+
+
+def _reworded(before: Publication, after: Publication, name: str) -> set[str]:
+    """The index knows no wording, so an edit to a file of shared wording is followed through the tables."""
+    roles = after.roles()
+    if name not in (roles["manifest"], roles.get("system_prompt")):
+        return set()
+    from bfcl.audit.rows import changed_tasks  # Only these two files need Arrow.
+
+    return changed_tasks(before, after, SURFACES, "turns", "system_prompt_id")
 
 
 def _edited_parts(before: Publication, after: Publication, name: str) -> list["InputChange"]:

@@ -12,6 +12,7 @@ from rules.canonical import Json
 from rules.publish.names import stage_file
 
 INSTANCES = stage_file("task_instances.parquet")
+SURFACES = stage_file("rendered_conversations.parquet")
 REPLAYS = stage_file("replay_validated_tasks.parquet")
 _SCAN = stage_file("held_out_scan.json")
 

@@ -28,8 +28,8 @@ def command(subject: str, run: str | None, every: bool, store: str | None, as_js
         facts = {"from": edit.since, "to": edit.until, "edited": ", ".join(edit.parts)}
         facts["changed with it"] = ", ".join(edit.beside)
         _answers.section("Its last edit", [each for each in facts.items() if each[1]])
-        how = "that use what was edited, or whose" if edit.parts else "whose"
-        title = f"Tasks {how} gold calls or results changed with this version ({len(edit.tasks):,})"
+        how = "use what was edited, or changed" if edit.parts else "changed"
+        title = f"Tasks that {how} with this version ({len(edit.tasks):,})"
         _answers.section(title, list(zip(edit.tasks or ["None."])), every=every)
     _answers.section(f"All its tasks ({len(answer.tasks):,})", list(zip(answer.tasks)), every=every)
     _answers.dependents("Runs", answer.runs, every=every)

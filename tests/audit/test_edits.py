@@ -134,6 +134,16 @@ def test_the_templates_file_names_the_edited_template_and_its_rows(history):
     assert edit.tasks == truly_changed(history, history.first, history.reworded)
 
 
+@pytest.mark.parametrize(("old", "count"), [("Shall I go ahead", 8), ("lending library", 20)])
+def test_the_manifest_names_the_rows_that_it_reworded(starter, old, count):
+    before = starter.json()["run_id"]
+    starter.edit("manifest.yaml", old, f"{old} today")
+    diff = bfcl.diff(before, starter.build().run_id, store=starter.store)
+
+    assert len(diff.changed) == count
+    assert bfcl.uses(starter.pack / "manifest.yaml", store=starter.store).edit.tasks == ids(diff.changed)
+
+
 def test_a_file_outside_the_pack_is_named_as_a_cause(tmp_path):
     (shelf := tmp_path / "shelf.txt").write_text("old")
     project = tiny(tmp_path, body=f"if word == 'odd': return {{'text': open({str(shelf)!r}).read()}}")
