@@ -14,6 +14,7 @@ from rules.lint.capacity import Capacity, MeasureCapacity
 from rules.lint.contents import InspectContents
 from rules.lint.failing_tasks import FindDrops, FindRejectedCalls
 from rules.lint.findings import Finding, merged
+from rules.lint.interruptions import FindInterruptions
 from rules.lint.null_slots import FindNullSlots
 from rules.lint.unknowable_arguments import FindUnknowableArguments
 from rules.lint.weak_assertions import FindWeakAssertions
@@ -50,7 +51,7 @@ def lint(build: Build) -> Linted:
 
 
 def _checks(build: Build) -> Iterator[tuple[Shard, Rule[list[Finding]]]]:
-    made, tools, mutated = Pipeline(build, shards(build)), prepared(build).tools, set()
+    made, tools, seen = Pipeline(build, shards(build)), prepared(build).tools, set()
     for shard in made.shards:
         template, traces, replays = shard.template, shard.staged(made.traces), made.replays[shard]
         tied = [
@@ -60,8 +61,9 @@ def _checks(build: Build) -> Iterator[tuple[Shard, Rule[list[Finding]]]]:
         yield shard, FindRejectedCalls(traces, replays, oracle(build))
         yield shard, FindDrops(shard.staged(made.surfaces), replays)
         yield shard, FindNullSlots(shard.staged(made.surfaces))
-        if template.origin not in mutated:
-            mutated.add(template.origin)
+        if template.origin not in seen:  # These look at a template once, through its first shard.
+            seen.add(template.origin)
+            yield shard, FindInterruptions(template.origin.template_id, template.plan)
             yield shard, FindWeakAssertions(traces, replays, template.plan, tools, oracle(build))
 
 

@@ -90,7 +90,7 @@ def load_config(path: str | os.PathLike[str], overrides: Mapping[str, object] | 
         refuse(
             [config.problem("oracle_pack.manifest_path", "is a folder", "Name the manifest.yaml inside it.")]
         )
-    if config.experiment_dir.is_relative_to(config.manifest_path.parent):
+    if config.resolve(os.fspath(config.experiment_dir)).is_relative_to(config.manifest_path.parent):
         refuse([config.problem("output_dir", "puts the run inside the pack", "Choose a folder outside it.")])
     return config
 

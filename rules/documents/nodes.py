@@ -13,6 +13,7 @@ from store.errors import Error, Problem, refuse
 
 MAX_VALUES = 500_000  # With aliases written out.
 MAX_CHARACTERS = 100_000_000
+CUT_MEND = "Put the text in quotes or, if that is a comment, a space after the `#`."
 
 _resolver = yaml.resolver.Resolver()
 _constructor = yaml.constructor.SafeConstructor()
@@ -22,10 +23,10 @@ _TEXTUAL = {_TAG + name for name in ("str", "timestamp", "merge", "value")}
 _PASTED_KEY = re.compile("^-?\u00a0|:\u00a0")  # A no-break space is no indentation, and ends no key.
 _PASTED_LINE = re.compile(r"[- ]*(\w+:)?\u00a0")
 _TOO_LARGE = f"holds more than {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters, counting aliases"
-# YAML 1.1 reads 01234 in base 8 and 12:30 in base 60. People mean a code and a time.
-_NO_NUMBER = re.compile(r"[-+]?(0[\d_]+|[\d_]+:[\d:._]+)")
+# YAML 1.1 reads 01234 as 668 and 12:30 as 750. People mean a code and a time. 05 is 5 in any base.
+_OTHER_BASE = re.compile(r"[-+]?(0[0_]*[1-7][\d_]+|[\d_]+:[\d:._]+)")
 _PLACEHOLDER = re.compile(r"\{ *([A-Za-z_]\w*) *\}")  # Without quotes, it is a mapping to YAML.
-_CUT = re.compile(r" #[\d{]")  # As in `order #12`.
+_NUMBER_SIGN = re.compile(r" (#(?:\d+|\{\w+\}))")
 _COLON = re.compile(r"\s*:")
 _SYNTAX_MEND = "Check the indentation, and put quotes around text that starts with `{` or holds `: `."
 
@@ -37,6 +38,7 @@ class Node(msgspec.Struct, frozen=True):
     where: str
     typed: str | None = None  # A scalar's spelling: `no` and `1.10` are text where text is wanted.
     bare: bool = False  # Written without quotes.
+    lost: str = ""  # The `#12` of `Where is order #12`, which may be text that YAML took for a comment.
     values: int = 1
     characters: int = 0
     depth: int = 0
@@ -46,7 +48,14 @@ class Node(msgspec.Struct, frozen=True):
             return {key: node.plain() for key, node in self.value.items()}
         if isinstance(self.value, list):
             return [node.plain() for node in self.value]
-        return self.value
+        return self.typed if self.bare and _OTHER_BASE.fullmatch(self.typed or "") else self.value
+
+    def scalars(self) -> Iterator["Node"]:
+        if isinstance(self.value, dict | list):
+            for child in self.value.values() if isinstance(self.value, dict) else self.value:
+                yield from child.scalars()
+        else:
+            yield self
 
     def place(self, *keys: str | int) -> str:
         """Where the value at this path is written or, if it is absent, its nearest parent."""
@@ -133,40 +142,54 @@ class _Composer:
         try:
             if tag not in _TYPED | _TEXTUAL:
                 raise ValueError(text)
-            if tag in _TYPED and (event.tag or not _NO_NUMBER.fullmatch(text)):
+            if tag in _TYPED:
                 value = _constructor.yaml_constructors[tag](_constructor, yaml.ScalarNode(tag, text))
                 canonical(value)
         except (ValueError, KeyError):
             self._problems.append(Problem(where, f"`{text[:40]}` is not JSON data", "Put it in quotes."))
-        if isinstance(value, str) and not event.style and _CUT.match(self._text, event.end_mark.index):
-            cause = f"the text ends at `{text[-40:]}`, since ` #` begins a comment"
-            self._problems.append(Problem(where, cause, "Put it in quotes, or a space after the `#`."))
-        return Node(value, where, text, bare=not event.style, characters=len(text))
+        lost = "" if event.style else self._lost_to_comment(text, event.end_mark.index)
+        if lost.startswith("#{"):  # A number may well begin a comment, so that one is for lint.
+            cause = f"the text ends before `{lost:.40}`, since ` #` begins a comment"
+            self._problems.append(Problem(where, cause, CUT_MEND))
+        return Node(value, where, text, bare=not event.style, lost=lost, characters=len(text))
+
+    def _lost_to_comment(self, text: str, end: int) -> str:
+        sign = _NUMBER_SIGN.match(self._text, end)
+        return sign[1] if sign and " " in text and not text.endswith((".", "?", "!")) else ""
 
     def _collection(self, start: Any, where: str, depth: int) -> Node:
         children: list[Node] = []
-        values, characters, loose_keys = 1, 0, []
-        is_mapping = isinstance(start, yaml.MappingStartEvent)
+        ends: list[int] = []  # Of each child, in the text.
+        values, characters = 1, 0
         for event in self._events:
             if isinstance(event, yaml.CollectionEndEvent):
                 break
             children.append(child := self._node(event, depth + 1))
-            is_braced_key = is_mapping and start.flow_style and len(children) % 2
-            if is_braced_key and child.typed and not _COLON.match(self._text, event.end_mark.index):
-                loose_keys.append(child)
+            ends.append(event.end_mark.index)
             values, characters = values + child.values, characters + child.characters
             if values > MAX_VALUES or characters > MAX_CHARACTERS:
                 raise Error.at(where, _TOO_LARGE, "Nest fewer aliases, and keep data in fixtures.json.")
         if placeholder := _PLACEHOLDER.fullmatch(self._text, start.start_mark.index, event.end_mark.index):
             text = f"{{{placeholder[1]}}}"
             return Node(text, where, text, characters=len(text))
-        mend = "Between braces a comma ends a value, so put quotes around text that has one."
-        self._problems += [Problem(key.where, f"`{key.typed:.40}` has no value", mend) for key in loose_keys]
+        is_mapping = isinstance(start, yaml.MappingStartEvent)
+        if is_mapping and start.flow_style:
+            self._check_braced_keys(children[::2], ends[::2])
         height = 1 + max((child.depth for child in children), default=0)
         if height > MAX_DEPTH:
             raise Error.at(where, TOO_DEEP, "Flatten the data.")
         value = self._mapping(children) if is_mapping else children
         return Node(value, where, values=values, characters=characters, depth=height)
+
+    def _check_braced_keys(self, keys: list[Node], ends: list[int]) -> None:
+        """`{en: Yes, please}` has a second key by accident, while `{fast, cheap}` is a set."""
+        lone = [key for key, end in zip(keys, ends, strict=True) if not _COLON.match(self._text, end)]
+        if len(lone) == len(keys) and all(key.bare for key in keys):
+            return
+        mend = "Between braces a comma ends a value, so put quotes around text that has one."
+        self._problems += [
+            Problem(key.where, f"`{key.typed:.40}` has no value", mend) for key in lone if key.typed
+        ]
 
     def _mapping(self, children: list[Node]) -> dict[str, Node]:
         merged: dict[str, Node] = {}

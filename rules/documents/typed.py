@@ -1,7 +1,8 @@
 """From YAML nodes to frozen structs, finding every mistake in one pass.
 
 A struct with `forbid_unknown_fields` refuses other keys. Any other struct lets them be, unless one is a
-near miss of a field that is absent. Null stands for an absent optional field.
+near miss of a field that is absent: spelled nearly like it, or listed for it in the struct's class variable
+`mistaken_keys`. Null stands for an absent optional field.
 """
 
 import json
@@ -25,7 +26,7 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 
 _NEAR_MISS = 0.82
-_OTHER_WORDS = {"arguments": "args", "args": "arguments"}  # A milestone has one, and a case the other.
+_LEADING_ZERO = re.compile(r"0\d+")  # Text to YAML 1.1, if it holds an 8 or a 9.
 _EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d{1,2}")  # A number to everyone but YAML 1.1.
 
 
@@ -91,31 +92,22 @@ class _Reader:
             case types.StructType(), dict():
                 return self._struct(node, kind, path)
             case types.DictType(), dict() as children if len(children) >= (kind.min_length or 0):
-                return {
-                    self.value(Node(key, child.where, key), kind.key_type, f"a key of {path}"): self.value(
-                        child, kind.value_type, f"{path}.{key}"
-                    )
-                    for key, child in children.items()
-                }
+                return dict(self._entry(key, child, kind, path) for key, child in children.items())
             case types.ListType(), list() as items if len(items) >= (kind.min_length or 0):
                 return [self.value(item, kind.item_type, f"{path}[{n}]") for n, item in enumerate(items)]
         return _scalar(node, kind)
 
+    def _entry(self, key: str, node: Node, kind: types.DictType, path: str) -> tuple[Any, Any]:
+        name = self.value(Node(key, node.where, key), kind.key_type, f"a key of {path}")
+        return name, self.value(node, kind.value_type, f"{path}.{key}")
+
     def _struct(self, node: Node, kind: types.StructType, path: str) -> Any:
         prefix = f"{path}." if path else ""
-        fields = {field.encode_name: field for field in kind.fields}
-        absent = [name for name in fields if name not in node.value]
-        for key, child in node.value.items():
-            meant = None if key in fields else _near_miss(key, absent)
-            if meant or (key not in fields and kind.forbid_unknown_fields):
-                homes = [each for each in _dotted_keys(self._root) if each.rpartition(".")[2] == key]
-                mend = f"Its place is `{homes[0]}`." if len(homes) == 1 else suggestion(key, fields)
-                mend = f"Did you mean `{meant}`?" if meant else mend
-                self.problems.append(Problem(child.where, f"{prefix}{key} is not a known key", mend))
-                absent = [name for name in absent if name != meant]
+        absent = self._check_keys(node, kind, prefix)
         values = {}
-        for name, field in fields.items():
-            child, value = node.value.get(name), _WRONG
+        for field in kind.fields:
+            name, value = field.encode_name, _WRONG
+            child = node.value.get(name)
             if child is not None and (child.value is not None or field.required):
                 value = self._value(child, field.type, prefix + name)
             elif field.required and name in absent:
@@ -125,10 +117,23 @@ class _Reader:
                 values[field.name] = None if value is _WRONG else value
         return kind.cls(**values)
 
-
-def _near_miss(key: str, absent: list[str]) -> str | None:
-    meant = _OTHER_WORDS.get(key, key.removesuffix("_path"))
-    return meant if meant in absent else closest(key, absent, _NEAR_MISS)
+    def _check_keys(self, node: Node, kind: types.StructType, prefix: str) -> list[str]:
+        """Returns the absent fields, less those that were reported under a mistaken key."""
+        known = [field.encode_name for field in kind.fields]
+        absent = [name for name in known if name not in node.value]
+        for key, child in node.value.items():
+            if key in known:
+                continue
+            if meant := closest(getattr(kind.cls, "mistaken_keys", {}).get(key, key), absent, _NEAR_MISS):
+                absent.remove(meant)
+                mend = f"Did you mean `{meant}`?"
+            elif kind.forbid_unknown_fields:
+                homes = [each for each in _dotted_keys(self._root) if each.rpartition(".")[2] == key]
+                mend = f"Its place is `{homes[0]}`." if len(homes) == 1 else suggestion(key, known)
+            else:
+                continue
+            self.problems.append(Problem(child.where, f"{prefix}{key} is not a known key", mend))
+        return absent
 
 
 def _dotted_keys(kind: types.Type, prefix: str = "") -> Iterator[str]:
@@ -155,7 +160,7 @@ def _mend(node: Node, kind: types.Type) -> str:
         return suggestion(node.typed, map(str, wanted[0].values))
     if isinstance(node.value, dict) and any(isinstance(each, types.StrType) for each in wanted):
         return f"Make it {_describe(kind)}. Text that starts with `{{` or holds `: ` needs quotes."
-    if isinstance(wanted[0], types.IntType) and node.bare and re.fullmatch(r"0\d+", str(node.value)):
+    if isinstance(wanted[0], types.IntType) and node.bare and _LEADING_ZERO.fullmatch(str(node.value)):
         return f"Make it {_describe(kind)}, with no leading zero."
     is_quoted = isinstance(node.value, str) and not node.bare
     takes_no_quotes = isinstance(wanted[0], types.IntType | types.FloatType | types.BoolType)

@@ -7,7 +7,7 @@ from rules.gate.report import Failure, failure
 from rules.generate.shared_rows import check_row, query_of
 from rules.generate.sources import BadSource, Candidates, Query, split_source
 from rules.generate.tasks import template_place
-from rules.pack.formats import Slot, SlotUpdate, Template
+from rules.pack.formats import SlotUpdate, Template
 
 Resolve = Callable[[Query], Candidates]
 
@@ -18,9 +18,7 @@ def slot_place(template_id: str, slot: str) -> str:
 
 def check(templates: list[Template], resolve: Resolve) -> Iterator[Failure]:
     for template in templates:
-        updates = [each for turn in template.user_simulator_turns for each in turn.slot_updates.items()]
-        sources: list[tuple[str, Slot | SlotUpdate]] = [*template.slots.items(), *updates]
-        for name, slot in sources:
+        for name, slot in template.draws:
             try:
                 resolve(Query(slot.source, slot.filter))
                 if isinstance(slot, SlotUpdate):

@@ -74,10 +74,6 @@ def candidates(pack: Pack, query: Query) -> Candidates:
     if kind not in _OTHER_KINDS:
         mend = suggestion(kind, ["fixture", *_OTHER_KINDS])
         raise BadSource(f"unknown_source_kind:{kind}", f"`{kind}` is no kind of source", mend)
-    if query.filter and query.filter.strip():
-        raise BadSource(
-            "unevaluable_filter", f"a filter has no effect on `{kind}:`", "Narrow the source itself."
-        )
     return _OTHER_KINDS[kind](pack, rest)
 
 
@@ -202,8 +198,8 @@ def _range(_: Pack, text: str) -> Candidates:
 
 
 def _absent(pack: Pack, collection: str) -> Candidates:
-    if ids := pack.manifest.absent_ids.get(collection):
-        return Candidates(ids if isinstance(ids, list) else [ids])
+    if ids := pack.manifest.absent(collection):
+        return Candidates(ids)
     raise BadSource(
         "invalid_source", f"absent_ids.{collection} is empty", "List some ids there, in the manifest."
     )

@@ -1,4 +1,4 @@
-"""What can be seen in the pack's files without making a task: stray braces, clashing ids, unused tools."""
+"""What can be seen in the pack's files without making a task: slips of typing, clashing ids, unused tools."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from rules.generate.sources import fixture_path
 from rules.lint.findings import Finding, in_pack, merged
-from rules.lint.stray_braces import stray_braces
+from rules.lint.slips import slips
 from rules.pack.fixtures import primary_key, rows_of
 from rules.pack.formats import TurnPolicy
 from rules.pack.loading import Pack, load_pack
@@ -33,8 +33,7 @@ class InspectContents(Rule[Contents], frozen=True):
         pack = load_pack(self.pack, work.objects)
         policies = {template.turn_policy for template in pack.templates if not pack.is_reserved(template)}
         unused = [policy for policy in get_args(TurnPolicy) if policy not in policies]
-        braces = merged(each for template in pack.templates for each in stray_braces(template))
-        return Contents([*braces, *_clashing_ids(pack), *_unused_tools(pack)], unused)
+        return Contents([*merged(slips(pack)), *_clashing_ids(pack), *_unused_tools(pack)], unused)
 
 
 def _clashing_ids(pack: Pack) -> Iterator[Finding]:
@@ -43,10 +42,7 @@ def _clashing_ids(pack: Pack) -> Iterator[Finding]:
             cause = f"several rows of {collection} have the same {key}: {_some(repeated)}"
             mend = f"Give each row its own, or name another field in primary_keys.{collection}."
             yield in_pack("repeated_primary_key", "fixtures", collection, cause, mend)
-        absent = pack.manifest.absent_ids.get(collection, [])
-        if present := [
-            str(each) for each in (absent if isinstance(absent, list) else [absent]) if str(each) in ids
-        ]:
+        if present := [str(each) for each in pack.manifest.absent(collection) if str(each) in ids]:
             cause = f"absent_ids.{collection} lists ids that rows have: {_some(present)}"
             yield in_pack("absent_id_exists", "manifest absent_ids", collection, cause, "Choose other ids.")
 

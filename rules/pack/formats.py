@@ -1,6 +1,6 @@
 """The files of a pack, as their authors write them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -22,6 +22,8 @@ CallOrder = Literal["strict", "any", "prefix"]
 ByLanguage = Annotated[dict[str, str], Meta(description='text by language, such as {en: "Hello"}')]
 Source = Annotated[str, Meta(description='text such as "fixture:books.title" or "literal:[a, b]"')]
 
+_FILE_ROLES = ("tools", "templates", "validation_cases", "assertions", "fixtures", "backend", "endpoint")
+
 
 class Paths(Struct, frozen=True):
     tools: Text | None = None
@@ -31,6 +33,8 @@ class Paths(Struct, frozen=True):
     fixtures: Text | None = None
     backend: Text | None = None
     endpoint: Text | None = None
+
+    mistaken_keys: ClassVar = {f"{role}_path": role for role in _FILE_ROLES}
 
 
 class Confirmation(Struct, frozen=True, forbid_unknown_fields=True):
@@ -59,6 +63,12 @@ class Manifest(Struct, frozen=True):
     confirmation: Confirmation = field(default_factory=Confirmation)
     surface_guards: SurfaceGuards = field(default_factory=SurfaceGuards)
     held_out: Text | None = None
+
+    mistaken_keys: ClassVar = {"held_out_path": "held_out"}
+
+    def absent(self, collection: str) -> list[Any]:
+        ids = self.absent_ids.get(collection) or []
+        return ids if isinstance(ids, list) else [ids]
 
 
 class Function(Struct, frozen=True):
@@ -99,6 +109,8 @@ class Milestone(Struct, frozen=True):
     call_group: int | str | None = None
     content_template: ByLanguage | None = None
     slot: Text | None = None
+
+    mistaken_keys: ClassVar = {"arguments": "args"}
 
 
 class SimulatorTurn(Struct, frozen=True):
@@ -149,6 +161,12 @@ class Template(Struct, frozen=True):
         return [text for turn in turns for text in (turn or {}).values()]
 
     @property
+    def draws(self) -> list[tuple[str, Slot | SlotUpdate]]:
+        """Its slots, then their corrections, each with the slot's name."""
+        updates = [each for turn in self.user_simulator_turns for each in turn.slot_updates.items()]
+        return [*self.slots.items(), *updates]
+
+    @property
     def hidden_slots(self) -> list[str]:
         return [name for name, slot in self.slots.items() if not slot.visible_in_first_turn]
 
@@ -166,6 +184,8 @@ class Case(Struct, frozen=True):
     reset_before: bool = True
     expect: Json = {}
     coverage: str | None = None
+
+    mistaken_keys: ClassVar = {"args": "arguments"}
 
 
 class HeldOutPolicy(Struct, frozen=True, forbid_unknown_fields=True):

@@ -73,8 +73,7 @@ def read_held_out(node: Node, manifest: Manifest, fixtures: Json | None, templat
             problems.append(Problem(where, f"{name} has no unique primary key", mend))
             continue
         problems += _unknown(where, f"row of {name}", ids, list(by_text))
-        absent = manifest.absent_ids.get(name, [])
-        for both in sorted(set(ids) & set(map(str, absent if isinstance(absent, list) else [absent]))):
+        for both in sorted(set(ids) & set(map(str, manifest.absent(name)))):
             problems.append(Problem(where, f"`{both}` is also in absent_ids", "Remove it from one list."))
         keys[name] = key
         text_ids += [each for each in ids if isinstance(by_text.get(each), str)]

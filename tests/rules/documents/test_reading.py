@@ -1,6 +1,7 @@
 """Files as people save and type them, and the limits on their size."""
 
 import json
+import sys
 
 import pytest
 import yaml
@@ -20,6 +21,7 @@ data = st.recursive(
     scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3)
 )
 
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 CONFIG = "oracle_pack: {manifest_path: m.yaml}\n"
 
 
@@ -43,11 +45,16 @@ def test_a_pack_saved_on_windows_gives_the_same_rows(starter):
     rows = starter.rows()
     for path in (starter.config, *starter.pack.iterdir()):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert (
-        starter.run("build", env={"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}).returncode
-        == 0
-    )
+    assert starter.run("build", env=ASCII_LOCALE).returncode == 0
     assert starter.rows() == rows
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere file names are UTF-8 in any locale.")
+def test_a_name_that_the_locale_cannot_spell_is_refused(starter):
+    starter.edit("../bfcl.yaml", "expt_name: library", "expt_name: bibliothèque")
+    refused = starter.run("build", env=ASCII_LOCALE)
+    assert refused.returncode == 2
+    assert "is no usable path" in refused.stderr
 
 
 def test_text_is_the_text_as_typed():
@@ -56,10 +63,17 @@ def test_text_is_the_text_as_typed():
 
 
 def test_a_code_or_a_time_is_not_read_in_another_base():
-    assert parse_yaml(b"[01234, 12:30, 1:02:03.5, 0, 0.5, -10]", "file").plain() == [
+    assert parse_yaml(b"[01234, 12:30, 1:02:03.5, 0, 05, 0.5, -10]", "file").plain() == [
         *["01234", "12:30", "1:02:03.5"],
-        *[0, 0.5, -10],
+        *[0, 5, 0.5, -10],
     ]
+
+
+def test_a_key_that_takes_only_a_number_reads_it_as_yaml_does():
+    settings = config(
+        f"{CONFIG}random_seed: 042\noracle_runtime: {{episode_timeout_s: 1:30}}".encode(), "file"
+    )
+    assert (settings.random_seed, settings.oracle_runtime.episode_timeout_s) == (34, 90)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +95,20 @@ def test_comments_and_colons_may_stand_anywhere_else():
     text = 'a: x #note\nb: y # 1\nc: "z" #1\nd: 5 #1\ne: {f : g, "h":1, i: }'
     read = {"a": "x", "b": "y", "c": "z", "d": 5, "e": {"f": "g", "h": 1, "i": None}}
     assert parse_yaml(text.encode(), "file").plain() == read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "difficulty: hard #1 priority",
+        "description: Books and loans #2 on the roadmap",
+        "book_id: BK-101 #{book_id}",
+        "en: Is {book_id} in? #{book_id} is visible",
+        "tags: {fast, cheap}",
+    ],
+)
+def test_what_only_resembles_a_slip_reads_as_in_any_yaml(text):
+    assert parse_yaml(text.encode(), "file").plain() == yaml.safe_load(text)
 
 
 def test_a_file_that_is_too_large_is_not_read(tmp_path):
@@ -108,12 +136,12 @@ def test_a_no_break_space_inside_text_is_kept():
         (CONFIG + "eval: {limit:\u00a01}", "file:2", "no-break"),
         (f"```yaml\n{CONFIG}```", "file:1", "Markdown"),
         (CONFIG + 'random_seed: "1"', "file:2", "without quotes"),
-        (CONFIG + "random_seed: 042", "file:2", "no leading zero"),
+        (CONFIG + "random_seed: 089", "file:2", "no leading zero"),
         pytest.param(CONFIG + "random_seed: 0x" + "f" * 4000, "file:2", "not JSON data", id="huge"),
         (CONFIG + "task_generation:\nsampling: stable", "file:3", "Its place is `task_generation.sampling`."),
         (CONFIG + "eval: {city: Paris, France}", "file:2", "a comma ends a value"),
         (CONFIG + "eval: {{city}}", "file:2", "`{city}` has no value"),
-        (CONFIG + "expt_name: run #12", "file:2", "begins a comment"),
+        (CONFIG + "eval:\n  en: Where is order #{id}?", "file:3", "begins a comment"),
         (CONFIG + "config_status: Resolved", "file:2", "Did you mean `resolved`?"),
         (CONFIG + "stage: a\nstage: b", "file:3", "repeated"),
         ((CONFIG + "stage: é").encode("cp1252"), "file:2", "UTF-8"),

@@ -192,3 +192,25 @@ def test_a_placeholder_of_another_syntax_is_found_but_other_braces_are_text(star
     starter.edit(TEMPLATES, "yours for {weeks}", "yours for {weeks:d}")
     starter.edit(TEMPLATES, "some {dish}", "some {'dish': {dish}} {to go} ${dish}")
     assert found(starter) == {("stray_braces", "look_up", "book_id"), ("stray_braces", "borrow", "weeks")}
+
+
+def test_a_filter_on_a_slot_that_draws_no_fixture_is_found(starter):
+    starter.edit(TEMPLATES, 'max: 6}",', 'max: 6}", filter: weeks > 3,')
+    assert found(starter) == {("idle_filter", "borrow", "weeks")}
+
+
+def test_a_sentence_that_a_number_sign_cuts_short_is_found_but_a_comment_is_not(starter):
+    starter.edit(TEMPLATES, "difficulty: easy", "difficulty: easy #1 priority")
+    starter.edit(TEMPLATES, '"Is {book_id} on the shelf?"', "Is {book_id} on shelf #12?")
+    starter.edit(TEMPLATES, '"Do you have {book_id}?"', "Do you have {book_id}? #2 of the list")
+    (finding,) = lint(starter).findings
+    assert (finding.code, finding.subject) == ("cut_text", "Is {book_id} on shelf")
+    assert finding.where.endswith("pack/task_templates.yaml:11")
+
+
+def test_a_user_who_speaks_straight_after_a_call_is_found(starter):
+    thanks = "    - {after: %s, content_template: {en: Thanks.}}\n  required_tools: [lend_book]"
+    starter.edit(TEMPLATES, "  required_tools: [lend_book]", thanks % "tool_call")
+    assert found(starter) == {("interrupted_call", "borrow", "lend_book")}
+    starter.edit(TEMPLATES, "after: tool_call", "after: final_answer")
+    assert found(starter) == set()

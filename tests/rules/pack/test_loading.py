@@ -79,6 +79,7 @@ def test_every_files_mistakes_come_in_one_pass_with_their_lines(starter):
         ("task_templates.yaml", "args: {confirm", "arguments: {confirm", "args"),
         ("validation_cases.yaml", "arguments:", "args:", "arguments"),
         ("manifest.yaml", "absent_ids:", "held_out_path: held_out.yaml\nabsent_ids:", "held_out"),
+        ("manifest.yaml", "absent_ids:", "paths: {tools_path: api.json}\nabsent_ids:", "tools"),
     ],
 )
 def test_another_word_for_a_key_is_not_ignored(starter, name, old, new, meant):
@@ -91,7 +92,6 @@ def test_another_word_for_a_key_is_not_ignored(starter, name, old, new, meant):
     [
         (TEMPLATES, '\n    en: "Is {book_id} on', ' "Is {book_id} on', "Make it text by language"),
         (TEMPLATES, '"literal:[pizza, soup]"', "[pizza, soup]", '"literal:[a, b]"'),
-        (TEMPLATES, 'max: 6}",', 'max: 6}", filter: weeks > 3,', "a filter has no effect on `range:`"),
         (TEMPLATES, "on_shelf == true", "onshelf == true", "Did you mean `on_shelf`?"),
         ("fixtures.json", '"members": [', '"members": {}, "cards": [', "Make it a list of rows."),
         ("backend.py", '{"code": code}', "code", "An `error` that is text"),
@@ -106,6 +106,17 @@ def test_a_slot_that_no_placeholder_can_name_is_refused(starter):
     starter.edit(TEMPLATES, "dish:", "plat_préféré:")
     starter.edit(TEMPLATES, "{dish}", "{plat_préféré}")
     assert "no placeholder can name" in str(starter.refusal())
+
+
+def test_what_has_no_effect_changes_no_row(starter):
+    rows = starter.rows()
+    starter.append("manifest.yaml", "description_path: README.md")
+    starter.edit("validation_cases.yaml", "  tool: get_book\n", "  tool: get_book\n  coverage_path: a/b\n")
+    starter.edit(TEMPLATES, "difficulty: easy", "difficulty: easy #1 priority")
+    starter.edit(TEMPLATES, "book_id: {source", 'book_id: &book {filter: "title != 0", source')
+    starter.edit(TEMPLATES, '{source: "absent:books",', '{<<: *book, source: "absent:books",')
+    assert starter.build().status == "built"
+    assert starter.rows() == rows
 
 
 def test_keys_of_the_authors_own_are_kept(starter):
