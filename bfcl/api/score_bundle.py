@@ -12,7 +12,6 @@ from rules.canonical import canonical
 from rules.documents.nodes import Node
 from rules.documents.text import read_file
 from rules.documents.typed import read, with_overrides
-from rules.evaluate.refusals import ENDPOINT, SOURCE
 from rules.evaluate.settings import Candidate, Limits, Scoring
 from rules.evaluate.sitting import score_tasks
 from rules.evaluate.summary import Aggregate, Summary
@@ -21,6 +20,7 @@ from rules.evaluate.transcripts import failure_reason
 from rules.publish.exports.nemo_evaluator_adapter import TemplateFacts
 from rules.publish.exports.nemo_evaluator_bundle import DATASET
 from rules.publish.exports.verification import bundle_faults
+from rules.statuses import ENDPOINT, SOURCE
 from store.errors import Error, Problem, refuse
 
 _MEND = "Export it again."

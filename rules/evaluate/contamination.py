@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from rules.canonical import Json, value_hash
 from rules.evaluate.exposure import Exposure, Finding, compare, identity_of
-from rules.evaluate.refusals import CONTAMINATION
 from rules.evaluate.settings import Candidate, Settings
+from rules.statuses import CONTAMINATION
 from store.errors import Error, Problem, refuse
 
 

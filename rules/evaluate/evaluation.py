@@ -17,7 +17,6 @@ from rules.evaluate.folder import Folder
 from rules.evaluate.held_out import checked_policy, private_tasks
 from rules.evaluate.ledger import Ledger
 from rules.evaluate.packs import FindSnapshot, SourcePack
-from rules.evaluate.refusals import ENDPOINT, ORACLE
 from rules.evaluate.reports import Report, Reporter, Stamp, source_report
 from rules.evaluate.selection import refuse_unknown_values, select
 from rules.evaluate.settings import Candidate, HeldOutEval, Settings
@@ -25,6 +24,7 @@ from rules.evaluate.sitting import Pack, Sitting
 from rules.evaluate.source import verify_source
 from rules.evaluate.summary import Summary
 from rules.evaluate.tasks import Task
+from rules.statuses import ENDPOINT, ORACLE
 from store.engine import Progress
 from store.errors import Error
 from store.local import Store

@@ -13,10 +13,11 @@ from rules.canonical import Json
 from rules.evaluate import names
 from rules.evaluate.caches import Caches, open_caches
 from rules.evaluate.config import EvalConfig
-from rules.evaluate.refusals import CONFLICT, SOURCE
 from rules.evaluate.reports import Stamp, failure_report
 from rules.evaluate.source import Source
-from rules.evaluate.verification import is_as_listed, is_unaltered, read_json
+from rules.evaluate.verification import INVALID, is_as_listed
+from rules.manifests import holds_own_hash, read_json
+from rules.statuses import CONFLICT, SOURCE
 from store.disk import write_whole
 from store.errors import Error
 from store.local import Store
@@ -44,9 +45,9 @@ class Folder(ExitStack):
     @contextmanager
     def caches(self, *, fresh: bool) -> Iterator[Caches]:
         """Each line proves itself. The manifest also proves that none was taken out or forged."""
-        if self._view.is_sealed and not is_unaltered(self._manifest):
+        if self._view.is_sealed and not holds_own_hash(self._manifest, "manifest_hash"):
             path, mend = self._root / names.EVAL_MANIFEST, "Restore it, or delete it and add --rescore."
-            raise Error.at(path, "was altered", mend, status=SOURCE, code="eval_artifact_invalid")
+            raise Error.at(path, "was altered", mend, status=SOURCE, code=INVALID)
         for listed in self._manifest.get("artifacts", {}).values():
             path = self._root / listed["file"]
             if path.name in names.CACHES and path.exists() and not is_as_listed(path, listed):
@@ -119,4 +120,4 @@ class Folder(ExitStack):
             "Choose a new directory, or add --rescore to score its recorded replies and replace its reports."
         )
         cause = f"holds a finished evaluation {which}"
-        return Error.at(self._root, cause, mend, status=CONFLICT, code="eval_artifact_invalid")
+        return Error.at(self._root, cause, mend, status=CONFLICT, code=INVALID)

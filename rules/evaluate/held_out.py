@@ -8,7 +8,6 @@ import msgspec
 
 from rules.canonical import Json, canonical
 from rules.evaluate.packs import SourcePack
-from rules.evaluate.refusals import SOURCE
 from rules.evaluate.settings import HeldOutEval
 from rules.evaluate.source import Source
 from rules.evaluate.statistics import wilson
@@ -31,6 +30,7 @@ from rules.pack.held_out import HeldOut
 from rules.pack.loading import Pack
 from rules.pack.tools import model_facing
 from rules.publish.rows import messages
+from rules.statuses import SOURCE
 from store.errors import Error, Problem, refuse
 from store.objects import Objects
 from store.rule import Resources, Work

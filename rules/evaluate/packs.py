@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rules.evaluate.config import EvalConfig, pack_paths
 from rules.evaluate.live import LivePack
-from rules.evaluate.refusals import ORACLE, SOURCE
 from rules.evaluate.source import Source
 from rules.oracle.interface import Describe, Description, Fault, ask
 from rules.oracle.spec import Limits, OracleSpec
@@ -17,6 +16,7 @@ from rules.pack.capabilities import capability_of, declared_capabilities
 from rules.pack.loading import Pack, load_pack
 from rules.pack.normalized import oracle_code
 from rules.pack.snapshot import Snapshot, fingerprint, fingerprinted, locate_pack
+from rules.statuses import ORACLE, SOURCE
 from store.errors import Error
 from store.objects import Objects
 

@@ -14,10 +14,10 @@ from rules.evaluate.consistency import deviations
 from rules.evaluate.contamination import Plan, exposure_summary
 from rules.evaluate.episodes import STOPS
 from rules.evaluate.held_out import generalization
-from rules.evaluate.refusals import CONTAMINATION
 from rules.evaluate.source import Source, source_summary
 from rules.evaluate.summary import Aggregate, Comparison, Summary
 from rules.evaluate.tasks import Task
+from rules.statuses import CONTAMINATION
 from store.errors import Error
 from store.objects import File
 

@@ -16,7 +16,6 @@ from rules.documents.nodes import parse_yaml
 from rules.documents.typed import read
 from rules.evaluate.config import EvalConfig
 from rules.evaluate.exposure import Exposure, Identity
-from rules.evaluate.refusals import SOURCE
 from rules.evaluate.scripts import script_of
 from rules.evaluate.tasks import Labels, Script, Task, task_of
 from rules.generate import tasks as generated
@@ -26,6 +25,7 @@ from rules.pack.formats import Confirmation, Template
 from rules.publish.checkpoints import file_hash
 from rules.publish.names import MANIFEST, PUBLISHED, RAW, stage_file
 from rules.publish.verification import verify_publication
+from rules.statuses import SOURCE
 from store.errors import Error, Problem
 from store.local import Store
 

@@ -1,63 +1,37 @@
 """Checking a finished evaluation from its directory alone."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from rules.canonical import Json, value_hash
-from rules.documents.text import parse_json, read_file
 from rules.evaluate.names import CACHES, EVAL_MANIFEST, REPORT, RESOLVED_CONFIG, RESULTS, REWRITTEN
 from rules.evaluate.summary import Aggregate, aggregate_hash
+from rules.manifests import Faults, holds_own_hash, read_json, verified
+from rules.models.role_cache import prefix_hash
 from rules.publish.contract import column
-from store.errors import FAILURE, Error, Problem, refuse
+
+INVALID = "eval_artifact_invalid"
 
 _MEND = "Fetch a fresh copy, or evaluate again into a new directory."
 
 
 def verify_evaluation(directory: Path) -> Json:
     """The manifest, once it is known to describe the files beside it."""
-    try:
-        manifest = read_json(directory / EVAL_MANIFEST)
-        for faults in (_altered, _at_odds):
-            found = faults(directory, manifest)
-            refuse(
-                Problem(str(directory / name), cause, _MEND, "eval_artifact_invalid") for name, cause in found
-            )
-    except Error as error:
-        raise Error(*error.problems, status=FAILURE) from None
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        cause = f"does not describe an evaluation ({error!r})"
-        raise Error.at(directory / EVAL_MANIFEST, cause, _MEND, status=FAILURE) from None
-    return manifest
-
-
-def read_json(path: Path) -> Json:
-    document: Json = parse_json(read_file(path), str(path))
-    return document
+    checks = _altered, _at_odds
+    return verified(directory / EVAL_MANIFEST, checks, kind="an evaluation", mend=_MEND, code=INVALID)
 
 
 def is_as_listed(path: Path, listed: Json) -> bool:
     """A cache may have grown since, so only the part that the manifest saw is hashed."""
     if not path.is_file() or (path.name not in CACHES and path.stat().st_size != listed["bytes"]):
         return False
-    hasher, left = hashlib.sha256(), listed["bytes"]
-    with path.open("rb") as stream:
-        while left > 0 and (chunk := stream.read(min(left, 1 << 20))):
-            hasher.update(chunk)
-            left -= len(chunk)
-    return bool(f"sha256:{hasher.hexdigest()}" == listed["content_hash"])
+    return bool(prefix_hash(path, listed["bytes"]) == listed["content_hash"])
 
 
-def is_unaltered(manifest: Json) -> bool:
-    fields = dict(manifest)
-    return bool(fields.pop("manifest_hash", None) == value_hash(fields))
-
-
-def _altered(directory: Path, manifest: Json) -> Iterator[tuple[str, str]]:
-    if not is_unaltered(manifest):
+def _altered(directory: Path, manifest: Json) -> Faults:
+    if not holds_own_hash(manifest, "manifest_hash"):
         yield EVAL_MANIFEST, "was altered"
     for listed in manifest["artifacts"].values():
         if listed["file"] not in (*REWRITTEN, *CACHES):
@@ -66,7 +40,7 @@ def _altered(directory: Path, manifest: Json) -> Iterator[tuple[str, str]]:
             yield listed["file"], "is missing, or does not have the hash that the manifest lists"
 
 
-def _at_odds(directory: Path, manifest: Json) -> Iterator[tuple[str, str]]:
+def _at_odds(directory: Path, manifest: Json) -> Faults:
     report = read_json(directory / REPORT)
     for key in sorted(report.keys() & manifest.keys() - {"candidates"}):
         if report[key] != manifest[key]:

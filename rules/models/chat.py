@@ -12,10 +12,10 @@ from functools import cache
 import httpx
 from msgspec import Struct
 
+from rules.statuses import ENDPOINT
 from store.errors import Error
 
 MAX_REPLY = 16 << 20
-ENDPOINT = 5  # The exit status.
 
 _RETRIED = {408, 429, 500, 502, 503, 504}
 _LONGEST_BACKOFF_S = 30

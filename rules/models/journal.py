@@ -6,12 +6,13 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from rules.canonical import Json, canonical, content_hash, value_hash
+from rules.canonical import Json, canonical, content_hash
+from rules.manifests import holds_own_hash
+from rules.statuses import SOURCE
 from store.errors import Error
 
 VERSION = "1.0"
 COMPLETION = "completion"
-DAMAGED = 3  # The exit status.
 
 
 class Journal:
@@ -74,7 +75,7 @@ class Journal:
         return payload
 
     def is_sound(self, record: Json) -> bool:
-        return bool(record.pop("record_hash") == value_hash(record))
+        return holds_own_hash(record, "record_hash")
 
     def _index(self) -> int:
         size = 0
@@ -108,4 +109,4 @@ class Journal:
 
     def _error(self, number: int, cause: str, kind: str) -> Error:
         mend = "Restore the file, or delete it to ask again."
-        return Error.at(f"{self._path}:{number}", cause, mend, status=DAMAGED, code=f"{self._code}_{kind}")
+        return Error.at(f"{self._path}:{number}", cause, mend, status=SOURCE, code=f"{self._code}_{kind}")

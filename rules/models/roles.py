@@ -13,6 +13,7 @@ from rules.canonical import Json, canonical, content_hash, value_hash
 from rules.config.blocks import RoleName, Settings
 from rules.documents.typed import Count, Seconds
 from rules.models.structured import object_in, response_format
+from rules.statuses import ENDPOINT
 from store.digests import Ref
 from store.errors import Error
 from store.replies import Replies
@@ -199,8 +200,6 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
     def _failure(
         self, cause: str, mend: str = "Check the server, and build again: the answers so far are kept."
     ) -> Error:
-        from rules.models.chat import ENDPOINT
-
         return Error.at(f"lineage.roles.{self.model.role}.model_config", cause, mend, status=ENDPOINT)
 
 

@@ -15,9 +15,8 @@ from rules.canonical import canonical
 from rules.oracle.credentials import secrets_of
 from rules.oracle.interface import Fault
 from rules.pack.endpoint import Endpoint, normal_identity
+from rules.statuses import ORACLE
 from store.errors import Error
-
-UNUSABLE = 6  # The exit status.
 
 _BUSY = {408, 429, 502, 503}
 _QUOTED = 300  # Characters of a server's error text.
@@ -74,7 +73,7 @@ class Wire:
         except Fault as fault:
             mend = "Start it, or correct base_url and tls in the endpoint config."
             raise Error.at(
-                self.endpoint.url, f"does not answer: {fault.detail}", mend, status=UNUSABLE
+                self.endpoint.url, f"does not answer: {fault.detail}", mend, status=ORACLE
             ) from None
 
     def close(self) -> None:
@@ -113,9 +112,7 @@ class Wire:
 
     def _refusal(self, status: int, detail: str) -> Exception:
         if status in (401, 403):
-            return Error.at(
-                self.endpoint.url, detail, "Check `auth` in the endpoint config.", status=UNUSABLE
-            )
+            return Error.at(self.endpoint.url, detail, "Check `auth` in the endpoint config.", status=ORACLE)
         return Fault("timeout" if status == 504 else "outage" if status in _BUSY else "raised", detail)
 
     def _decoded(self, reply: bytes, doing: str) -> Any:

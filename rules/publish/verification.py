@@ -1,40 +1,28 @@
 """Checking a publication from its directory alone."""
 
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from rules.canonical import Json
-from rules.documents.text import parse_json, read_file
+from rules.manifests import Faults, verified
 from rules.models.role_cache import prefix_hash
 from rules.publish.checkpoints import FOLDER, chain_faults, file_hash
 from rules.publish.contract import breaches, column
 from rules.publish.exports.verification import export_faults
 from rules.publish.names import MANIFEST, PUBLISHED, RAW, STAGES, artifact_key, is_model_cache, stage_file
 from store.disk import files_below
-from store.errors import FAILURE, Error, Problem, refuse
 
 _MEND = "Build it again, restore the run, or fetch a fresh copy."
 
 
 def verify_publication(directory: Path) -> Json:
     """The manifest, once it is known to describe the files beside it."""
-    try:
-        manifest: Json = parse_json(read_file(directory / MANIFEST), str(directory / MANIFEST))
-        present = {key: name for name in files_below(directory) if (key := artifact_key(name))}
-        for faults in (_altered, _at_odds, _broken_chain, export_faults):
-            refuse(
-                Problem(str(directory / name), cause, _MEND)
-                for name, cause in faults(directory, manifest, present)
-            )
-    except Error as error:
-        raise Error(*error.problems, status=FAILURE) from None
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        cause = f"does not describe a publication ({type(error).__name__}: {error})"
-        raise Error.at(directory / MANIFEST, cause, _MEND, status=FAILURE) from None
-    return manifest
+    present = {key: name for name in files_below(directory) if (key := artifact_key(name))}
+    checks = (partial(each, present=present) for each in (_altered, _at_odds, _broken_chain, export_faults))
+    return verified(directory / MANIFEST, checks, kind="a publication", mend=_MEND)
 
 
-def _altered(directory: Path, manifest: Json, present: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _altered(directory: Path, manifest: Json, present: dict[str, str]) -> Faults:
     for key, listed in manifest["artifacts"].items():
         if is_model_cache(name := stage_file(f"{key}.jsonl")):
             # A cache is private, so a copy may leave it out. It may also have grown since.
@@ -46,7 +34,7 @@ def _altered(directory: Path, manifest: Json, present: dict[str, str]) -> Iterat
             yield present[key], "does not have the hash that the manifest lists"
 
 
-def _at_odds(directory: Path, manifest: Json, present: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _at_odds(directory: Path, manifest: Json, present: dict[str, str]) -> Faults:
     listed = {
         present[key]: entry["content_hash"] for key, entry in manifest["artifacts"].items() if key in present
     }
@@ -68,7 +56,7 @@ def _at_odds(directory: Path, manifest: Json, present: dict[str, str]) -> Iterat
             yield MANIFEST, f"states another {name} than the rows do"
 
 
-def _broken_chain(directory: Path, manifest: Json, _: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _broken_chain(directory: Path, manifest: Json, present: dict[str, str]) -> Faults:
     """Checkpoints are for resuming, so a copy may leave them out. Those that are there must hold."""
     if (directory / FOLDER).exists():
         optional = {"surface_quality": "surface_validated_tasks", "dedup_balancing": "balanced_tasks"}

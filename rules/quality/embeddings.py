@@ -15,6 +15,7 @@ from msgspec import Struct
 from rules.canonical import canonical, sha256, value_hash
 from rules.quality.embedding_model import GRAPHS, POOLING, TOKENIZER, Weights
 from rules.quality.row_classes import grouped
+from rules.statuses import ENDPOINT
 from store.digests import Ref, encode
 from store.errors import FAILURE, Error
 from store.replies import Replies
@@ -101,7 +102,7 @@ class ServedModel(Struct, frozen=True, tag=True):
     api_key_env: str | None
 
     def embed(self, work: Work, texts: list[str], keep: Keep) -> None:
-        from rules.models.chat import ENDPOINT, ChatClient, NoReply
+        from rules.models.chat import ChatClient, NoReply
 
         client = ChatClient(self.base_url, self.api_key_env, timeout_s=120, max_retries=4, route="embeddings")
 

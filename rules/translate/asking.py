@@ -3,9 +3,10 @@
 import json
 
 from rules.canonical import Json, canonical, value_hash
-from rules.models.chat import ENDPOINT, ChatClient, NoReply
+from rules.models.chat import ChatClient, NoReply
 from rules.models.dialects import Reply, read_reply
 from rules.models.journal import Journal
+from rules.statuses import ENDPOINT
 from rules.translate.names import JOURNAL
 from rules.translate.settings import Model
 from rules.translate.translator import RESPONSE_FORMAT, Direction

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import msgspec
 import pyarrow.parquet as pq
 
 from rules.canonical import Json, value_hash
-from rules.documents.text import parse_json, read_file
+from rules.manifests import Check, Faults, holds_own_hash, verified
 from rules.publish.checkpoints import file_hash
 from rules.publish.contract import column
 from rules.publish.names import MANIFEST, PUBLISHED
@@ -29,35 +29,22 @@ from rules.translate.names import (
 )
 from rules.translate.release import paths_hash, score_columns
 from rules.translate.settings import Metric
-from store.errors import FAILURE, Error, Problem, refuse
-
-Faults = Iterator[tuple[str, str]]  # A file's name, and what is wrong with it.
 
 _MEND = "Translate again, or fetch a fresh copy."
 
 
 def verify_translation(directory: Path, source: Path | None = None) -> Json:
     """The manifest, once it is known to describe the files beside it. `source` is a verified publication."""
-    path = directory / TRANSLATION_MANIFEST
-    try:
-        manifest: Json = parse_json(read_file(path), str(path))
-        checks = [each(directory, manifest) for each in (_altered, _incomplete, _at_odds, _misjudged)]
-        for faults in [*checks, _unfaithful(directory, manifest, source)] if source else checks:
-            refuse(Problem(str(directory / name), cause, _MEND, INVALID) for name, cause in faults)
-    except Error as error:
-        raise Error(*error.problems, status=FAILURE) from None
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        cause = f"does not describe a translation ({error!r})"
-        raise Error.at(path, cause, _MEND, status=FAILURE, code=INVALID) from None
-    return manifest
+    checks: list[Check] = [_altered, _incomplete, _at_odds, _misjudged]
+    if source:
+        checks.append(partial(_unfaithful, source=source))
+    return verified(directory / TRANSLATION_MANIFEST, checks, kind="a translation", mend=_MEND, code=INVALID)
 
 
 def _altered(directory: Path, manifest: Json) -> Faults:
     if manifest["translation_contract"] != CONTRACT:
         yield TRANSLATION_MANIFEST, f"is not of the contract {CONTRACT}, which this version reads"
-    elif manifest["translation_id"] != value_hash(
-        {k: v for k, v in manifest.items() if k != "translation_id"}
-    ):
+    elif not holds_own_hash(manifest, "translation_id"):
         yield TRANSLATION_MANIFEST, "was altered"
     listed = {path: manifest["artifacts"][stem] for stem, path in EVIDENCE.items()}
     for name, entry in (listed | {table_name(manifest["language"]): manifest["benchmark"]}).items():
