@@ -72,7 +72,8 @@ class Downloads(Transfers):
         steps = self.store.objects.get(run.trace)
         self.objects(run.objects(steps), progress)
         self.each("download records", self._action, run.keys(steps), progress)
-        self.each("download replies", self._reply, self.requests(step.record for step in steps), progress)
+        requests = self.requests([run, *(step.record for step in steps)])
+        self.each("download replies", self._reply, requests, progress)
         self.store.runs.put(run)
 
     def warning(self) -> str | None:

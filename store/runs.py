@@ -31,6 +31,7 @@ class Run(msgspec.Struct, frozen=True):
     inputs: Ref[Tree]
     whole: ActionKey | None = None  # The action that stands for the whole build, if one does.
     origin: Origin = "local"
+    replies: Ref[list[str]] | None = None  # The hashes of the requests that it made outside any action.
 
     @property
     def is_trusted(self) -> bool:

@@ -12,6 +12,7 @@ from store.digests import ActionKey, Digest, digest_of
 from store.engine import Progress
 from store.local import Store
 from store.replies import Replies
+from store.runs import Run
 
 T = TypeVar("T")
 
@@ -63,11 +64,9 @@ class Transfers:
         self.moved.bytes += sum(sizes)
         return len(sizes)
 
-    def requests(self, records: Iterable[Record]) -> set[str]:
-        """The hashes of the requests whose replies these actions used."""
-        return {
-            each for record in records if record.replies for each in self.store.objects.get(record.replies)
-        }
+    def requests(self, askers: Iterable[Record | Run]) -> set[str]:
+        """The hashes of the requests whose replies these actions and runs used."""
+        return {each for asker in askers if asker.replies for each in self.store.objects.get(asker.replies)}
 
     def close(self) -> None:
         self.connection.fail("is closed")  # So that what is queued ends at once.

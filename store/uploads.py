@@ -44,17 +44,15 @@ class Uploads(Transfers):
         ]
         # There may be a reply a task, so those behind a record that is there are not looked for again.
         unsent = [record for record in asking if self._overwrite or self._lacks(*_entry_of(record))]
-        self.answers(self.requests(unsent), progress)
+        self.each("upload replies", self._reply, self.requests(unsent), progress)
         self.each("upload records", self._record, records, progress)
-
-    def answers(self, request_hashes: Iterable[str], progress: Progress | None = None) -> None:
-        self.each("upload replies", self._reply, request_hashes, progress)
 
     def run(self, run: Run, progress: Progress | None = None) -> None:
         _vouch_for([run.origin])
         steps = self.store.objects.get(run.trace)
         self.objects(run.objects(steps), progress)
         self.actions(run.keys(steps), progress)
+        self.each("upload replies", self._reply, self.requests([run]), progress)
         self.each("upload records", self._run, [run], None)
 
     def _object(self, digest: Digest) -> int | None:

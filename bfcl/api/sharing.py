@@ -82,11 +82,8 @@ def push_build(engine: Engine, whole: ActionKey, trace: Ref[list[Step]], run_id:
         return Shared(engine.remote.name, [run.id] if run else [], uploads.moved.files, uploads.moved.bytes)
 
 
-def push_translation(
-    store: Store, remote: Remote, run: Run, request_hashes: set[str], progress: Progress | None
-) -> Shared:
+def push_run(store: Store, remote: Remote, run: Run, progress: Progress | None) -> Shared:
     with _uploads(store, remote, overwrite=False) as uploads:
-        uploads.answers(request_hashes, progress)
         uploads.run(run, progress)
         return Shared(remote.name, [run.id], uploads.moved.files, uploads.moved.bytes)
 

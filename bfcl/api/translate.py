@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bfcl.api.sharing import push_translation
+from bfcl.api.sharing import push_run
 from bfcl.api.workspace import Overrides, StrPath, opened_store, program_digest
 from rules.canonical import json_file
 from rules.models.journal import Journal
@@ -31,13 +31,13 @@ from rules.translate.release import write_release
 from rules.translate.source import Source
 from rules.translate.translator import Translator
 from store.connection import Connection
-from store.digests import digest_of
+from store.digests import digest_of, refs_in
 from store.disk import files_below
 from store.downloads import Downloads
 from store.engine import Progress
 from store.errors import Error
 from store.local import Store
-from store.objects import Damaged, File
+from store.objects import Damaged
 from store.remote import Remote, Shared
 from store.replies import ActionReplies
 from store.runs import Run, Step
@@ -129,15 +129,14 @@ class _Job:
             )
 
     def release(self, push_to: Remote | None) -> TranslationResult:
-        config, source = self.config, self.source
+        config, objects = self.config, self.store.objects
         with self._translator(is_dry=False) as (translator, asker):
-            # Only a pass over the texts tells which replies to push.
-            if not (files := None if push_to else self._made_before()):
-                outcomes = translate_all(texts := source.texts(), translator, config.settings, self.progress)
-                files = write_release(config, source, texts, outcomes, self.store.objects)
-            manifest = json.loads(self.store.objects.get(files[TRANSLATION_MANIFEST].content))
-            run = self._record(manifest["translation_id"], files)
+            # A push sends from the store, and only translating gives it the replies of a copied journal.
+            reusable = None if push_to else self._made_before()
+            run = reusable or self._translate(translator)
+            files = objects.get(run.files).files
             changes = translation_view(self.store, config.output_dir).show(files, run.id)
+        manifest = json.loads(objects.get(files[TRANSLATION_MANIFEST].content))
         result = TranslationResult(
             status="translated" if changes else "up_to_date",
             output_dir=str(config.output_dir),
@@ -149,7 +148,7 @@ class _Job:
             **{key: count for key, count in manifest["quality"].items() if key.endswith("_texts")},
         )
         if push_to:
-            result.pushed = push_translation(self.store, push_to, run, self.replies.used, self.progress)
+            result.pushed = push_run(self.store, push_to, run, self.progress)
         return result
 
     @contextmanager
@@ -175,24 +174,35 @@ class _Job:
         }
         return json_file(self.config.payload | inputs)
 
-    def _record(self, run_id: str, files: dict[str, File]) -> Run:
-        objects, known = self.store.objects, self.store.runs.get(run_id)
-        created_at = known.created_at if known else datetime.now(UTC).isoformat(timespec="microseconds")
-        inputs = objects.put_tree({MANIFEST: objects.put_file(self.source.manifest_bytes)})
-        made = objects.put_tree(files), objects.put(list[Step]()), objects.put(self._recipe()), inputs
-        origin = known.origin if known and not self.replies.used else self.replies.origin
-        run = Run(run_id, "translation", created_at, str(self.config.output_dir), *made, origin=origin)
+    def _translate(self, translator: Translator) -> Run:
+        objects, texts = self.store.objects, self.source.texts()
+        outcomes = translate_all(texts, translator, self.config.settings, self.progress)
+        files = write_release(self.config, self.source, texts, outcomes, objects)
+        run_id = json.loads(objects.get(files[TRANSLATION_MANIFEST].content))["translation_id"]
+        known = self.store.runs.get(run_id)
+        run = Run(
+            id=run_id,
+            kind="translation",
+            created_at=known.created_at if known else datetime.now(UTC).isoformat(timespec="microseconds"),
+            directory=str(self.config.output_dir),
+            files=objects.put_tree(files),
+            trace=objects.put(list[Step]()),
+            recipe=objects.put(self._recipe()),
+            inputs=objects.put_tree({MANIFEST: objects.put_file(self.source.manifest_bytes)}),
+            origin=self.replies.origin,
+            replies=objects.put(sorted(self.replies.used)),
+        )
         self.store.runs.put(run)
         return run
 
-    def _made_before(self) -> dict[str, File] | None:
-        """The files of this directory's last run, if its recipe was the same."""
-        objects = self.store.objects
-        run = self.store.runs.get(translation_view(self.store, self.config.output_dir).run_id or "")
+    def _made_before(self) -> Run | None:
+        """This directory's last run, if its recipe was the same and the store has it whole."""
+        objects, directory = self.store.objects, self.config.output_dir
+        run = self.store.runs.get(translation_view(self.store, directory).run_id or "")
+        if not (run and run.is_trusted and run.directory == str(directory)):
+            return None
         with suppress(Damaged):
-            if run and run.is_trusted and run.recipe.digest == digest_of(self._recipe()):
-                files = objects.get(run.files).files
-                return (
-                    files if all(objects.is_intact(each.content.digest) for each in files.values()) else None
-                )
+            is_current = run.recipe.digest == digest_of(self._recipe())
+            if is_current and all(map(objects.is_intact, objects.closure(refs_in(run)))):
+                return run
         return None

@@ -63,6 +63,16 @@ def test_replies_that_were_pushed_spare_another_machine_every_request(job, serve
     assert alone.model_requests == first.model_requests and "cannot be used" in alone.warnings[0]
 
 
+def test_the_cache_commands_move_a_translation_with_its_replies(job, server, tmp_path):
+    run_id, remote = job.translate(server).translation_id, tmp_path / "remote"
+    assert job.translate(server).status == "up_to_date"
+    bfcl.cache_push(run_id, remote=remote, store=job.project.store)
+    bfcl.cache_pull(run_id, remote=remote, store=tmp_path / "other")
+    shutil.rmtree(job.out)
+    again = job.translate(server, store=tmp_path / "other")
+    assert (again.model_requests, again.translation_id) == (0, run_id)
+
+
 def test_a_run_that_was_killed_sends_no_answered_request_again(job, server, tmp_path):
     released = threading.Event()
 
