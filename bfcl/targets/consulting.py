@@ -9,8 +9,9 @@ import msgspec
 
 from bfcl.targets.context import Build
 from rules.canonical import value_hash
+from rules.models.asking import Ask
 from rules.models.role_cache import RoleCache, prefix_hash
-from rules.models.roles import Answer, Answers, Ask, Model, Question, Questions, fault_key, recorded
+from rules.models.roles import Answer, Answers, Model, Question, Questions, fault_key, recorded
 from rules.publish.names import stage_file
 from store.actions import Origin
 from store.digests import Ref
