@@ -34,7 +34,9 @@ class Paraphrases:
             for shard in originals.shards
         }
         self.asked = {
-            shard: Originals(shard.template.wording, shard.tasks, originals.surfaces[shard], count)
+            shard: Originals(
+                shard.template.wording, shard.template.plan, shard.tasks, originals.surfaces[shard], count
+            )
             for shard, count in counts.items()
             if self._model and count
         }

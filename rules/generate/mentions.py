@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 _GROUPED = re.compile(r"(?<!\d)\d{1,3}(?:[., \u00a0\u202f]\d{3})+(?!\d)")
@@ -40,6 +40,18 @@ def spans(text: str, word: str, language: str = "en") -> Iterator[tuple[int, int
         yield start, start + len(word)
     if word.isdigit():
         yield from (each.span() for each in _GROUPED.finditer(text) if re.sub(r"\D", "", each[0]) == word)
+
+
+def places(text: str, words: Iterable[str], language: str) -> list[tuple[int, int, str]]:
+    """The start, end and word of each mention, in order. Where two overlap, the longer wins."""
+    likely = (word for word in words if word[-3:] in text)  # Only the end, since `1,300` states 1300.
+    found = [(start - end, start, end, word) for word in likely for start, end in spans(text, word, language)]
+    is_taken, chosen = bytearray(len(text)), []
+    for _, start, end, word in sorted(found):
+        if not any(is_taken[start:end]):
+            is_taken[start:end] = b"\1" * (end - start)
+            chosen.append((start, end, word))
+    return sorted(chosen)
 
 
 def occurrences(text: str, word: str, language: str = "en") -> Iterator[int]:

@@ -1,6 +1,6 @@
 """The paraphrase role: new tasks that differ from their original in the user's words, and in nothing else."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
@@ -8,11 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rules.canonical import Json
+from rules.generate.constants import constants_of, stated_constants
 from rules.generate.executable_replay import Replay
 from rules.generate.guards import Guards, Violation
 from rules.generate.reference_profile import Style
 from rules.generate.render import Surface
 from rules.generate.rewrites import leaked_results, repeated, rewrite_violations
+from rules.generate.state_machine import Plan
 from rules.generate.tasks import Origin, Task, identify
 from rules.generate.wording import Wording
 from rules.models.roles import Answer, Answers, Question, Questions
@@ -27,6 +29,7 @@ Write `requested_variants` rewrites of `canonical_user_turns`, in `language`, on
 In each rewrite:
 - Keep the number and order of turns, and what each turn asks, tells or approves. Move nothing between turns.
 - Copy each value of `must_preserve` exactly, into the turn that has it.
+- Keep values of one kind in their order, or each beside the word that tells its part, such as "from" or "to".
 - Add no fact, number, code or request, and drop none.
 - Use nothing from `must_not_mention`.
 - Follow `style_hints` and keep clear of `style_avoid`.
@@ -61,6 +64,7 @@ class Originals(Struct, frozen=True):
     """A shard to paraphrase."""
 
     wording: Ref[Wording]
+    plan: Ref[Plan]
     tasks: Ref[list[Task]]
     surfaces: Ref[list[Surface]]
     variants: int  # Asked for, for each task.
@@ -96,12 +100,17 @@ class AskForVariants(Rule[Ref[Questions]], frozen=True):
             variants={"type": "array", "items": variant, "minItems": count, "maxItems": count}
         )
         pairs = zip(work.get(self.shard.tasks), work.get(self.shard.surfaces), strict=True)
-        questions: Questions = [Question(self._input(guards, *pair), schema, pair[0].seed) for pair in pairs]
+        constants = constants_of(work.get(self.shard.plan))
+        questions: Questions = [
+            Question(self._input(guards, constants, task, surface), schema, task.seed)
+            for task, surface in pairs
+        ]
         return work.put(questions)
 
-    def _input(self, guards: Guards, task: Task, surface: Surface) -> Json:
+    def _input(self, guards: Guards, constants: list[str], task: Task, surface: Surface) -> Json:
         slots = sorted({*guards.preserved, *(slot for slot, _ in guards.answers)})
         values = [value for slot in slots for value in (task.slots_initial[slot], *task.corrections(slot))]
+        values += stated_constants(constants, "\n".join(surface.user_turns), guards.language)
         return {
             "language": guards.language,
             "canonical_user_turns": surface.user_turns,
@@ -126,22 +135,23 @@ class AcceptVariants(Rule[Variants], frozen=True):
     is_cheap = True
 
     def run(self, work: Work) -> Variants:
-        guards = work.get(self.shard.wording).guards
+        guards, constants = work.get(self.shard.wording).guards, constants_of(work.get(self.shard.plan))
         tasks, surfaces, rejections = [], [], []
         for task, surface, answer in zip(
             work.get(self.shard.tasks), work.get(self.shard.surfaces), work.get(self.answers), strict=True
         ):
             assert answer
-            for outcome in self._outcomes(guards, task, surface, answer):
+            for outcome in self._outcomes(guards, constants, task, surface, answer):
                 if isinstance(outcome, Rejection):
                     rejections.append(outcome)
                 else:
-                    tasks.append(self._variant(task, outcome[0]))
-                    surfaces.append(self._reworded(surface, outcome[1]))
+                    index, turns = outcome
+                    tasks.append(self._variant(task, index))
+                    surfaces.append(self._reworded(surface, turns))
         return Variants(work.put(tasks), work.put(surfaces), len(tasks), work.put(rejections))
 
     def _outcomes(
-        self, guards: Guards, task: Task, surface: Surface, answer: Answer
+        self, guards: Guards, constants: list[str], task: Task, surface: Surface, answer: Answer
     ) -> Iterator[Rejection | tuple[int, list[str]]]:
         subject, accepted = (task.task_id, self.origin.template_id), []
         if answer.fault:
@@ -149,8 +159,10 @@ class AcceptVariants(Rule[Variants], frozen=True):
             return
         for index, variant in enumerate(answer.response["variants"], 1):
             turns = [turn.strip() for turn in variant["user_turns"]]
-            violations = rewrite_violations(guards, task, surface.user_turns, turns)
-            if violations := violations or ([repeated()] if turns in accepted else []):
+            violations = rewrite_violations(guards, constants, task, surface.user_turns, turns)
+            if turns in accepted:
+                violations.append(repeated())
+            if violations:
                 yield Rejection(*subject, violations[0].guard, violations, 1, index)
             else:
                 accepted.append(turns)
@@ -209,7 +221,7 @@ def rejections_report(
     requested: dict[str, int], rejections: list[Rejection], *, is_on: bool, has_hints: bool
 ) -> Json:
     """`requested` is by template."""
-    by_reason, rejected = Counter[str](), defaultdict[str, int](int)
+    by_reason, rejected = Counter[str](), Counter[str]()
     for each in rejections:
         by_reason[each.reason] += each.count
         rejected[each.template_id] += each.count

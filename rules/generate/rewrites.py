@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from rules.generate.constants import stated_constants
 from rules.generate.guards import Guards, Violation
 from rules.generate.mentions import states
+from rules.generate.swaps import has_swap
 from rules.generate.tasks import Task
 
 NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
@@ -14,11 +16,12 @@ NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
 _SPACED_GROUPS = re.compile(r"(?<![\d.,:/-])\d{1,3}(?:[ \u00a0\u202f]\d{3})+(?![.,:/-]?\d)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 _CODE = re.compile(r"[A-Z]{2,}[-_][A-Z0-9_-]*[A-Z0-9]")
+_PRECEDENCE = ("must_preserve", "must_omit", "must_not_mention")
 _GARBLED = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")
 
 
 def rewrite_violations(
-    guards: Guards, task: Task, original: list[str], rewrite: list[str]
+    guards: Guards, constants: list[str], task: Task, original: list[str], rewrite: list[str]
 ) -> list[Violation]:
     """The first names the rejection."""
     if len(rewrite) != len(original):
@@ -31,10 +34,10 @@ def rewrite_violations(
         return [_shape("garbled_user_turn")]
     found = guards.violations(task, rewrite)
     found += [each for each in dict.fromkeys(_mistimed(guards, task, original, rewrite)) if each not in found]
-    found.sort(
-        key=lambda violation: ("must_preserve", "must_omit", "must_not_mention").index(violation.guard)
-    )
-    return [*found, *_novel_literals("\n".join(original), "\n".join(rewrite))]
+    found += _lost_constants(constants, original, rewrite, guards.language)
+    found.sort(key=lambda violation: _PRECEDENCE.index(violation.guard))
+    found += _novel_literals("\n".join(original), "\n".join(rewrite))
+    return found or _swaps(constants, task, original, rewrite, guards.language)
 
 
 def is_garbled(original: str, rewrite: str) -> bool:
@@ -70,12 +73,38 @@ def _mistimed(guards: Guards, task: Task, original: list[str], rewrite: list[str
 
     for slot, initial in sorted(task.slots_initial.items()):
         is_hidden = slot in guards.omitted
-        for value in [initial] * is_hidden + task.corrections(slot):
+        for value in [initial, *task.corrections(slot)] if is_hidden else task.corrections(slot):
             due, given = first(original, value), first(rewrite, value)
             if given < due and (is_hidden or due < len(original)):
                 yield Violation("must_omit", slot)
             elif due < given < len(rewrite) and slot in guards.preserved:
                 yield Violation("must_preserve", slot)
+
+
+def _lost_constants(
+    constants: list[str], original: list[str], rewrite: list[str], language: str
+) -> Iterator[Violation]:
+    """Gold may use one as soon as the original has stated it."""
+    for constant in constants:
+        due = next(
+            (n for n, turn in enumerate(original) if stated_constants([constant], turn, language)), None
+        )
+        if due is not None and not stated_constants([constant], "\n".join(rewrite[: due + 1]), language):
+            yield Violation("must_preserve", phrase=constant)
+
+
+def _swaps(
+    constants: list[str], task: Task, original: list[str], rewrite: list[str], language: str
+) -> list[Violation]:
+    bound = [
+        str(value)
+        for slot, initial in task.slots_initial.items()
+        for value in (initial, *task.corrections(slot))
+    ]
+    for before, after in zip(original, rewrite, strict=True):
+        if has_swap(before, after, bound + stated_constants(constants, before, language), language):
+            return [_shape("values_swapped")]
+    return []
 
 
 def _novel_literals(original: str, rewrite: str) -> Iterator[Violation]:

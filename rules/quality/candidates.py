@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from rules.canonical import canonical, sha256
-from rules.generate.mentions import spans
+from rules.generate.mentions import places
 from rules.generate.render import Surface
 from rules.generate.tasks import Task, Traits
 from rules.publish.rows import Replayed
@@ -113,13 +113,8 @@ def masked_text(task: Task, surface: Surface, language: str) -> str:
     for name, value in sorted(named, key=lambda each: each[0]):
         names.setdefault(" ".join(str(value).split()), name)
     text = "\n".join(" ".join(turn.split()) for turn in surface.user_turns)
-    found: list[tuple[int, int, str]] = []
-    for value in sorted(names, key=len, reverse=True):
-        for start, end in spans(text, value, language):
-            if all(end <= taken[0] or taken[1] <= start for taken in found):
-                found.append((start, end, names[value]))
-    for start, end, name in sorted(found, reverse=True):
-        text = f"{text[:start]}<{name}>{text[end:]}"
+    for start, end, value in reversed(places(text, names, language)):
+        text = f"{text[:start]}<{names[value]}>{text[end:]}"
     return "[user] " + text.replace("\n", "\n[user] ")
 
 

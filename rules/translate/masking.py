@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rules.generate.mentions import spans
+from rules.generate.mentions import places
 
 PREFIX = "__BFCL_PROTECTED_"
 PLACEHOLDER = re.compile(PREFIX + r"([0-9]{6})__")
@@ -19,18 +19,9 @@ class Masked(NamedTuple):
 
 
 def mask(text: str, tokens: Iterable[str], language: str) -> Masked:
-    """Where tokens overlap, the longest wins. `1,300` comes back as 1300: in German it would be 1.3."""
-    likely = (token for token in tokens if token[-3:] in text)  # Only the end, since `1,300` states 1300.
-    found = sorted(
-        (start - end, start, end, token) for token in likely for start, end in spans(text, token, language)
-    )
-    is_taken, chosen = bytearray(len(text)), []
-    for _, start, end, token in found:
-        if not any(is_taken[start:end]):
-            is_taken[start:end] = b"\1" * (end - start)
-            chosen.append((start, end, token))
+    """`1,300` comes back as 1300: in German it would be 1.3."""
     pieces, hidden, position = [], list[str](), 0
-    for start, end, token in sorted(chosen):
+    for start, end, token in places(text, tokens, language):
         pieces.append(f"{text[position:start]}{PREFIX}{len(hidden):06}__")
         hidden.append(token)
         position = end

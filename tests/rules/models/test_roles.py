@@ -9,8 +9,10 @@ import pytest
 
 import bfcl
 from rules.canonical import canonical, content_hash, value_hash
+from rules.generate.constants import constants_of
 from rules.generate.guards import Guards
 from rules.generate.rewrites import rewrite_violations
+from rules.generate.state_machine import Batch, Plan, PlannedCall
 from rules.generate.tasks import Task, Update
 from tests.support.chat_server import ChatServer, Response, completion
 from tests.support.processes import eventually
@@ -258,6 +260,19 @@ def test_a_lasting_refusal_costs_only_its_own_variants_but_refusing_all_fails_th
         assert starter.build(overrides=settings).model_requests == count(starter, "borrow")
 
 
+def test_new_requests_that_are_all_refused_fail_the_build_only_if_the_server_takes_no_other(starter):
+    with ChatServer(obliging) as server:
+        settings = with_roles(starter, server.url, "paraphrase")
+        starter.build(overrides=settings)
+        starter.edit("task_templates.yaml", "Is {book_id} on", "Is {book_id} still on")
+        server.script = lambda _: Response(400, b"no credit")
+        assert "no credit" in str(starter.refusal(overrides=settings))
+        server.script = lambda request: Response(400) if "still on" in str(request) else obliging(request)
+        assert starter.build(overrides=settings).model_requests == count(starter, "look_up") + 1
+    reasons = starter.json("stage_cache/paraphrase_rejections.json")["by_reason"]
+    assert reasons == {"model_error": 2 * count(starter, "look_up")}
+
+
 def test_a_cache_from_elsewhere_wins_over_an_up_to_date_build(starter):
     with ChatServer(obliging) as server:
         settings = with_roles(starter, server.url, "paraphrase")
@@ -319,7 +334,9 @@ def test_a_rewrite_that_drops_invents_or_leaks_a_value_is_rejected(turns, reason
         "en", ["account", "grams"], ["account", "grams"], [("code", [2])], ["code"], ["send_money"], []
     )
     task = Task("t", 1, 0, {"account": "AC-7", "grams": 12000, "code": 4411}, [], [])
-    assert next((each.guard for each in rewrite_violations(guards, task, ORIGINAL, turns)), None) == reason
+    assert (
+        next((each.guard for each in rewrite_violations(guards, [], task, ORIGINAL, turns)), None) == reason
+    )
 
 
 @pytest.mark.parametrize(
@@ -334,7 +351,50 @@ def test_a_correction_must_stay_in_its_turn(turns, reason):
     original = ["Use Express.", "No, Standard.", "Yes."]
     guards = Guards("en", ["service"], ["service"], [], [], [], [])
     task = Task("t", 1, 0, {"service": "Express"}, [Update(1, {"service": "Standard"}, {})], [])
-    assert next((each.guard for each in rewrite_violations(guards, task, original, turns)), None) == reason
+    assert (
+        next((each.guard for each in rewrite_violations(guards, [], task, original, turns)), None) == reason
+    )
+
+
+@pytest.mark.parametrize(
+    ("original", "rewrite", "is_swapped"),
+    [
+        ("Send 500 g from Kiel to Ulm.", "Send 500 g from Ulm to Kiel.", True),
+        ("Send 500 g from Kiel to Ulm.", "To Kiel from Ulm: 500 g.", True),
+        ("Send 500 g from Kiel to Ulm.", "Ulm - Kiel, 500 g.", True),
+        ("Send 500 g from Kiel to Ulm.", "To Ulm from Kiel: 500 g.", False),
+        ("Send 500 g from Kiel to Ulm.", "Kiel - Ulm, 500 g.", False),
+        ("请把500克从Kiel寄到Ulm。", "请把500克从Ulm寄到Kiel。", True),
+        ("请把500克从Kiel寄到Ulm。", "你好。请把500克从Kiel寄到Ulm。", False),
+    ],
+)
+def test_a_rewrite_may_reorder_values_but_not_swap_their_parts(original, rewrite, is_swapped):
+    task = Task("t", 1, 0, {"origin": "Kiel", "destination": "Ulm", "grams": 500}, [], [])
+    found = rewrite_violations(Guards("en", [], [], [], [], [], []), [], task, [original], [rewrite])
+    assert [each.phrase for each in found] == ["values_swapped"] * is_swapped
+
+
+@pytest.mark.parametrize(
+    ("turns", "lost"),
+    [
+        (["Next Day, please: a fragile S.", "Yes."], []),
+        (["Quickly, please: a fragile S.", "Yes."], ["NEXT_DAY"]),
+        (["A fragile S, please.", "Yes, next day."], ["NEXT_DAY"]),
+        (["It's for the next day.", "Yes."], ["S", "fragile"]),
+    ],
+)
+def test_a_rewrite_keeps_the_constants_that_the_original_states(turns, lost):
+    depot = {"from_result": {"call": "first", "path": "size"}}
+    args = {
+        "service": "NEXT_DAY",
+        "boxes": [{"size": "S", "fragile": True}],
+        "currency": "EUR",
+        "depot": depot,
+    }
+    constants = constants_of(Plan([Batch(0, 0, False, [PlannedCall(None, "ship", args, [])])]))
+    original, guards = ["Send a fragile size S next day.", "Go."], Guards("en", [], [], [], [], [], [])
+    found = rewrite_violations(guards, constants, Task("t", 1, 0, {}, [], []), original, turns)
+    assert [(each.guard, each.phrase) for each in found] == [("must_preserve", each) for each in lost]
 
 
 @pytest.mark.parametrize("may_drop", [True, False])
