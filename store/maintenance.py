@@ -34,6 +34,12 @@ class Checked(Struct, frozen=True):
     removed_actions: list[ActionKey]
     incomplete_runs: list[str]
     unreadable_runs: int  # Removed too: `bfcl log` had lost them, and gc no longer kept their files.
+    damaged_replies: int  # Removed too. A `*_io_cache.jsonl` or a remote may still hold them.
+
+    @property
+    def is_sound(self) -> bool:
+        lost = self.damaged_objects or self.removed_actions or self.incomplete_runs
+        return not (lost or self.unreadable_runs or self.damaged_replies)
 
 
 class Collected(Struct, frozen=True):
@@ -66,8 +72,15 @@ def check(store: Store) -> Checked:
         store.actions.evict(key)
     incomplete = [run.id for run in store.runs.all() if not are_present(refs_in(run))]
     paths = [store.runs.root / name for name in files_below(store.runs.root) if not name.startswith(".")]
-    unreadable = sum(store.runs.read(path) is None and _remove(path) for path in paths)
-    return Checked(len(digests), len(keys), damaged, removed, incomplete, unreadable)
+    return Checked(
+        objects=len(digests),
+        actions=len(keys),
+        damaged_objects=damaged,
+        removed_actions=removed,
+        incomplete_runs=incomplete,
+        unreadable_runs=sum(store.runs.read(path) is None and _remove(path) for path in paths),
+        damaged_replies=sum(map(_remove, Replies(store).damaged())),
+    )
 
 
 def forget(store: Store, runs: list[Run]) -> None:
@@ -88,14 +101,17 @@ def collect(
     """
     horizon = sweep_sessions(store)
     rooted = {path for run in store.runs.all() for path in _needs(store, run)}
+    roots = [store.actions.root, store.objects.root, *([Replies(store).root] if replies else [])]
     loose = sorted(
         (status.st_mtime, status.st_size, path)
-        for root in [store.actions.root, store.objects.root, *[Replies(store).root] * replies]
+        for root in roots
         for name, status in _statuses(root)
         if (path := root / name) not in rooted
     )
     remaining = sum(part.bytes for part in usage(store).values())
-    too_old = time.time() - (max_age_s or 0) if max_age_s is not None or max_bytes is None else 0
+    if max_bytes is None and max_age_s is None:
+        max_age_s = 0
+    too_old = 0 if max_age_s is None else time.time() - max_age_s
     files = freed = 0
     for used_at, size, path in loose:
         is_wanted = used_at < too_old or (max_bytes is not None and remaining - freed > max_bytes)

@@ -13,7 +13,7 @@ Borrow = Callable[[set[str]], None]  # Brings what a remote has of these into th
 
 
 class Replies:
-    """A record is a checksum over the request's hash and the reply, a newline, and the reply.
+    """A record is a checksum over its name and the reply, a newline, and the reply.
 
     Those of each origin are kept apart, so that one which was taken on trust can be told later.
     """
@@ -25,26 +25,23 @@ class Replies:
     def get(self, request_hash: str) -> bytes | None:
         """The most trusted reply, if any is trusted."""
         for origin in filter(is_trusted, ORIGINS):
-            if (reply := self._read(request_hash, origin)) is not None:
+            if (reply := _reply_in(self.location(request_hash, origin))) is not None:
                 self._note(request_hash, origin)
                 return reply
         return None
 
     def distrusted(self, request_hash: str) -> bytes | None:
         """The reply that `get` passes over."""
-        return None if is_trusted("unsigned_remote") else self._read(request_hash, "unsigned_remote")
-
-    def _read(self, request_hash: str, origin: Origin) -> bytes | None:
-        """Damage is a miss."""
-        try:
-            checksum, _, reply = self.location(request_hash, origin).read_bytes().partition(b"\n")
-        except FileNotFoundError:
+        if is_trusted("unsigned_remote"):
             return None
-        return reply if checksum == _checksum(request_hash, reply) else None
+        return _reply_in(self.location(request_hash, "unsigned_remote"))
+
+    def damaged(self) -> list[Path]:
+        return [path for path in self.root.glob("??/[!.]*") if _reply_in(path) is None]
 
     def put(self, request_hash: str, reply: bytes, origin: Origin = "local") -> None:
-        record = _checksum(request_hash, reply) + b"\n" + reply
-        write_whole(self.location(request_hash, origin), record, scratch=self._scratch, durable=False)
+        path = self.location(request_hash, origin)
+        write_whole(path, _checksum(path, reply) + b"\n" + reply, scratch=self._scratch, durable=False)
         self._note(request_hash, origin)
 
     def location(self, request_hash: str, origin: Origin = "local") -> Path:
@@ -80,5 +77,14 @@ class ActionReplies(Replies):
         self.origin = least_trusted(self.origin, origin)
 
 
-def _checksum(request_hash: str, reply: bytes) -> bytes:
-    return digest_of(request_hash.encode() + reply).encode()
+def _reply_in(path: Path) -> bytes | None:
+    """Damage is a miss."""
+    try:
+        checksum, _, reply = path.read_bytes().partition(b"\n")
+    except FileNotFoundError:
+        return None
+    return reply if checksum == _checksum(path, reply) else None
+
+
+def _checksum(path: Path, reply: bytes) -> bytes:
+    return digest_of(f"{path.parent.name}{path.stem}".encode() + reply).encode()

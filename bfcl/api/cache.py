@@ -24,7 +24,7 @@ def cache_stats(*, store: StrPath | None = None) -> CacheStats:
 
 
 def cache_fsck(*, store: StrPath | None = None) -> Checked:
-    """Hash every object and read every record, removing the damaged ones."""
+    """Hash every object and read every record and model reply, removing the damaged ones."""
     with opened_store(store) as opened:
         return maintenance.check(opened)
 

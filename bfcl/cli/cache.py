@@ -64,7 +64,7 @@ def stats(store: str | None, as_json: bool) -> None:
 @_options.store
 @_options.as_json
 def fsck(store: str | None, as_json: bool) -> None:
-    """Check every object and record, and remove the damaged ones. Exits with 1 if it found any."""
+    """Check every object, record and model reply, and remove the damaged ones. Exits with 1 if any was."""
     found = bfcl.cache_fsck(store=store)
     say(f"Checked {found.objects:,} objects and {found.actions:,} actions.")
     for digest in found.damaged_objects:
@@ -75,10 +75,11 @@ def fsck(store: str | None, as_json: bool) -> None:
         say(f"The run {run_id} has lost files. Building from the same inputs makes them again.")
     if found.unreadable_runs:
         say(f"Removed {found.unreadable_runs:,} runs that could not be read. A build records its run again.")
+    if found.damaged_replies:
+        say(f"Removed {found.damaged_replies:,} damaged model replies. They may have to be asked for again.")
     if as_json:
         out_json(found)
-    faults = found.damaged_objects, found.removed_actions, found.incomplete_runs, found.unreadable_runs
-    sys.exit(FAILURE if any(faults) else 0)
+    sys.exit(0 if found.is_sound else FAILURE)
 
 
 @command.command()

@@ -91,6 +91,18 @@ def test_fsck_reports_a_run_that_cannot_be_read_and_passes_over_a_file_browsers_
     assert [starter.build().run_id] == [run.run_id for run in bfcl.log()]
 
 
+def test_fsck_removes_replies_that_are_damaged_or_answer_another_request(starter):
+    with open_store() as store:
+        replies = Replies(store)
+        for request in ("sound", "rotten", "misfiled"):
+            replies.put(request, b"paid for")
+    replies.location("rotten").write_bytes(replies.location("rotten").read_bytes()[:-1])
+    shutil.copyfile(replies.location("sound"), replies.location("misfiled"))
+    ended = starter.run("cache", "fsck")
+    assert ended.returncode == 1 and "Removed 2 damaged model replies" in ended.stderr
+    assert (replies.get("sound"), bfcl.cache_fsck().is_sound) == (b"paid for", True)
+
+
 def test_an_action_whose_evidence_is_lost_runs_again(starter):
     with ChatServer(obliging) as server, open_store() as store:
         overrides = with_roles(starter, server.url, "paraphrase")
