@@ -107,10 +107,9 @@ class WorkerProcess:
         self._exchange(b"")
 
     def perform(self, action: Action) -> Outcome:
-        request = encode(action) + b"\n"
         # A worker killed from outside says something about the machine, so its action gets a second try.
-        for _ in range(2):
-            if reply := self._exchange(request):
+        for hold in ("shared", "alone"):
+            if reply := self._exchange(encode((action, hold)) + b"\n"):
                 outcome: Outcome = decode(reply, Outcome)
                 return outcome
             self.start()

@@ -8,6 +8,7 @@ import msgspec
 from store.actions import Action, Origin
 from store.digests import Digest, Ref, decode, encode, refs_in
 from store.errors import FAILURE, Error, Problem
+from store.floor import Hold
 from store.objects import Damaged, Objects
 from store.replies import ActionReplies
 from store.rule import NoRepliesHere, Resources, Rule, Work
@@ -52,12 +53,19 @@ def _rule(action: Action) -> Rule[Any]:
     return rule
 
 
-def perform(action: Action, objects: Objects, resources: Resources, replies: ActionReplies | None) -> Outcome:
+def perform(
+    action: Action,
+    objects: Objects,
+    resources: Resources,
+    replies: ActionReplies | None,
+    hold: Hold = "shared",
+) -> Outcome:
     """Run an action that this program's scheduler made. One read from a store is never run."""
     work = Work(objects, resources, replies)
     outputs: dict[Digest, None] = {}
     try:
-        result = encode(_rule(action).run(work), outputs.setdefault)
+        with work.floor.held(hold):
+            result = encode(_rule(action).run(work), outputs.setdefault)
         evidence = objects.put(work.evidence) if work.evidence else None
         used = objects.put(sorted(replies.used)) if replies and replies.used else None
     except NoRepliesHere:
@@ -68,5 +76,13 @@ def perform(action: Action, objects: Objects, resources: Resources, replies: Act
         return Refused(error.problems, error.status)
     except OSError as error:
         return Refused(Error.from_os(error).problems)
-    origin = replies.origin if replies else "local"
-    return Done(result, list(outputs), work.discovered, evidence, work.counts, work.mishaps, used, origin)
+    return Done(
+        result=result,
+        outputs=list(outputs),
+        discovered=work.discovered,
+        evidence=evidence,
+        counts=work.counts,
+        mishaps=work.mishaps,
+        replies=used,
+        origin=replies.origin if replies else "local",
+    )

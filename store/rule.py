@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast, get_type_hints
 import msgspec
 
 from store.digests import Ref
+from store.floor import Floor
 from store.objects import Objects
 from store.replies import ActionReplies
 
@@ -39,6 +40,7 @@ class Work:
     def __init__(self, objects: Objects, resources: Resources, replies: ActionReplies | None = None) -> None:
         self.objects = objects
         self.resources = resources
+        self.floor = Floor(objects.scratch)
         self._replies = replies
         # Facts about this machine that the output turned out to depend on. A hit needs them to still hold.
         self.discovered: dict[str, str] = {}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from store.actions import Action
 from store.digests import decode, encode
+from store.floor import Hold
 from store.jobs import perform
 from store.local import Store
 from store.replies import ActionReplies
@@ -20,8 +21,8 @@ def serve(root: str, scratch: str, has_replies: str) -> None:
         answers.write(b"ready\n")
         answers.flush()
         for line in sys.stdin.buffer:
-            outcome = perform(
-                decode(line, Action), store.objects, resources, ActionReplies(store) if has_replies else None
-            )
+            action, hold = decode(line, tuple[Action, Hold])
+            replies = ActionReplies(store) if has_replies else None
+            outcome = perform(action, store.objects, resources, replies, hold)
             answers.write(encode(outcome) + b"\n")
             answers.flush()

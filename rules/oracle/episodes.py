@@ -1,5 +1,6 @@
 """Episodes as rules run them: counted, retried after a mishap, and repeated to prove them deterministic."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -20,7 +21,7 @@ EPISODES = "oracle_episodes"
 
 
 class Servers(ExitStack):
-    """One process's servers for one oracle. Two hash seeds expose set order; two imports, import-time ids."""
+    """One process's servers for one oracle. The first and second differ in import, hash seed and clock."""
 
     def __init__(self, spec: OracleSpec, objects: Objects) -> None:
         super().__init__()
@@ -30,31 +31,33 @@ class Servers(ExitStack):
         self.trusts_warm = True
         self.spec = spec
         self._objects = objects
+        self._began_ns = time.time_ns()
 
     @cached_property
     def first(self) -> Oracle:
-        return self._server(hash_seed=1)
+        return self._server(witness=False)
 
     @cached_property
     def second(self) -> Oracle:
-        return self._server(hash_seed=2)
+        return self._server(witness=True)
 
     @cached_property
     def warm(self) -> Session:
         """A session that is reset, not forked, between episodes. It can only confirm what `first` said."""
-        return self.enter_context(self._server(hash_seed=2, watched=False).session())
+        return self.enter_context(self._server(witness=True, watched=False).session())
 
     def look_outside(self) -> None:
         for server in self.started:
-            for name in set(filter(None, map(outside.name_of, server.seen))) - self.observed.keys():
-                self.observed[name] = outside.observe(name)
-                # The digest must be of what the pack read, not of an edit made since.
-                if (path := outside.location(name)) and path.stat().st_ctime_ns >= server.started_at:
-                    self.unsettled.add(str(path))
+            for name in set(filter(None, map(outside.name_of, server.seen))):
+                if name not in self.observed:
+                    self.observed[name] = outside.observe(name)
+                # The digest must be of what the pack read, in this action as in the first.
+                if outside.has_changed(name, self.observed[name], self._began_ns):
+                    self.unsettled.add(str(outside.location(name) or name.partition(":")[2]))
             server.seen.clear()
 
-    def _server(self, *, hash_seed: int, watched: bool = True) -> Oracle:
-        opening = open_oracle(self.spec, self._objects, hash_seed=hash_seed, watched=watched)
+    def _server(self, *, witness: bool, watched: bool = True) -> Oracle:
+        opening = open_oracle(self.spec, self._objects, witness=witness, watched=watched)
         oracle, server = self.enter_context(opening)
         self.started.append(server)
         return oracle
@@ -73,7 +76,7 @@ class Episodes:
         return self.play(subject, lambda session: session.run(operations))
 
     def again(self, subject: str, operations: Sequence[Operation]) -> Attempt:
-        """Like `once`, under the other hash seed and after another import."""
+        """Like `once`, after another import, under another hash seed and clock."""
         return self._play(self._servers.second, subject, lambda session: session.run(operations))
 
     def twice(self, scripts: Mapping[str, Sequence[Operation]]) -> dict[str, tuple[Attempt, Attempt]]:
@@ -97,19 +100,25 @@ class Episodes:
         return second
 
     def _play(self, server: Oracle, subject: str, script: Callable[[Session], T]) -> T | Fault:
-        for is_retry in (False, True):
-            self._work.counts[EPISODES] += 1
-            try:
-                with server.session() as session:
-                    return script(session)
-            except Fault as raised:
-                fault = raised
-            # Whatever status a remote oracle gives, its fault may pass.
-            if not (fault.is_mishap or self._servers.spec.code.endpoint):
-                break
-            if is_retry:
-                self._work.mishaps.append(f"{subject}: {fault.detail}")
-        return fault
+        outcome = self._try(server, script)
+        if self._may_pass(outcome):
+            with self._work.floor.held("alone"):
+                outcome = self._try(server, script)
+            if self._may_pass(outcome):
+                self._work.mishaps.append(f"{subject}: {outcome}")
+        return outcome
+
+    def _try(self, server: Oracle, script: Callable[[Session], T]) -> T | Fault:
+        self._work.counts[EPISODES] += 1
+        try:
+            with server.session() as session:
+                return script(session)
+        except Fault as fault:
+            return fault
+
+    def _may_pass(self, outcome: object) -> bool:
+        """Any fault of a remote oracle may, whatever its status."""
+        return isinstance(outcome, Fault) and (outcome.is_mishap or bool(self._servers.spec.code.endpoint))
 
 
 @contextmanager

@@ -26,21 +26,22 @@ from store.objects import Objects
 from store.processes import Tethered
 
 MAX_REPLY = 256 << 20
+_IMPORTING = "importing the pack"
 
 
 class ForkServer:
     """An `Oracle` whose every session has fresh module state. It starts on first use, and again if it dies.
 
+    A `witness` has another hash seed and another wall clock, so that what depends on either shows.
     Only a `watched` server notes what the pack reads outside its tree and stops it writing inside.
     """
 
     def __init__(
-        self, spec: OracleSpec, objects: Objects, *, hash_seed: int = 1, watched: bool = True
+        self, spec: OracleSpec, objects: Objects, *, witness: bool = False, watched: bool = True
     ) -> None:
         self.seen: set[str] = set()
-        self.started_at = time.time_ns()
         self._spec = spec
-        self._hash_seed = hash_seed
+        self._witness = witness
         self._watched = watched
         self._import_late = False
         self._sandbox = objects.draft()
@@ -50,7 +51,6 @@ class ForkServer:
         self._idle_folders: list[int] = []
         for name, file in objects.get(spec.code.files).files.items():
             objects.copy(file.content, self._sandbox / "pack" / name)
-        (self._sandbox / "tmp").mkdir(parents=True)
         self._pristine = self._looks()
 
     @contextmanager
@@ -121,14 +121,12 @@ class ForkServer:
             )
         self._running = process, control
         try:
-            can_fork = _Channel(control, self.seen).reply(
-                self._spec.limits.import_timeout_s, "importing the pack"
-            )
+            can_fork = _Channel(control, self.seen).reply(self._spec.limits.import_timeout_s, _IMPORTING)
         except Fault as fault:
             self._stop()
-            raise (
-                fault if fault.kind == "timeout" else _ended(process.process.returncode, "importing the pack")
-            ) from None
+            if fault.kind == "timeout":
+                raise
+            raise _ended(process.process.returncode, _IMPORTING) from None
         if can_fork == b"true" or self._import_late:
             control.settimeout(None)
             return control
@@ -151,6 +149,7 @@ class ForkServer:
             "sandbox": str(self._sandbox),
             "clock": self._spec.clock,
             "timeout_s": self._spec.limits.tool_timeout_s,
+            "witness": self._witness,
             "watched": self._watched,
             "import_late": self._import_late,
         }
@@ -159,8 +158,8 @@ class ForkServer:
         return {
             "LC_ALL": "C.UTF-8",
             "TZ": "UTC",
-            "TMPDIR": str(self._sandbox / "tmp"),
-            "PYTHONHASHSEED": str(self._hash_seed),
+            "TMPDIR": os.curdir,  # So each episode has its own, even once `tempfile` has cached the name.
+            "PYTHONHASHSEED": "2" if self._witness else "1",
             "PYTHONPATH": os.pathsep.join(outside.python_path()),
         }
 

@@ -17,6 +17,8 @@ from pathlib import Path
 from store.digests import digest_of, digest_of_file, encode
 from store.toolchain import library_version
 
+_ABSENT = "absent"
+
 
 def python_path() -> list[str]:
     return [
@@ -39,8 +41,10 @@ def name_of(seen: str) -> str | None:
 
 def location(name: str) -> Path | None:
     kind, _, rest = name.partition(":")
+    if kind not in ("path", "file"):
+        return None
     paths = [Path(folder, rest) for folder in _import_path()] if kind == "path" else [Path(rest)]
-    return next(filter(os.path.exists, paths), None) if kind in ("path", "file") else None
+    return next(filter(os.path.exists, paths), None)
 
 
 def observe(name: str) -> str:
@@ -51,13 +55,20 @@ def observe(name: str) -> str:
     if kind == "library":
         return library_version(rest)
     if kind == "module":
-        return "present" if _can_import(rest) else "absent"
+        return "present" if _can_import(rest) else _ABSENT
     try:
         if (path := location(name)) and path.is_dir():
             return digest_of(encode(sorted(ascii(entry.name) for entry in path.iterdir())))
-        return digest_of_file(path) if path and path.is_file() else "absent"
+        return digest_of_file(path) if path and path.is_file() else _ABSENT
     except OSError:
         return "unreadable"
+
+
+def has_changed(name: str, value: str, since_ns: int) -> bool:
+    """Whether a file that was observed to have this value has been written, made or removed since."""
+    if path := location(name):
+        return path.stat().st_ctime_ns >= since_ns
+    return name.startswith(("path:", "file:")) and value != _ABSENT
 
 
 def _can_import(name: str) -> bool:

@@ -14,10 +14,10 @@ _PATIENCE_S = 30
 
 @contextmanager
 def open_oracle(
-    spec: OracleSpec, objects: Objects, *, hash_seed: int = 1, watched: bool = True
+    spec: OracleSpec, objects: Objects, *, witness: bool = False, watched: bool = True
 ) -> Iterator[tuple[Oracle, ForkServer]]:
     """The oracle, and the server that runs its Python: all of it, or only the assertions."""
-    with closing(ForkServer(spec, objects, hash_seed=hash_seed, watched=watched)) as local:
+    with closing(ForkServer(spec, objects, witness=witness, watched=watched)) as local:
         if spec.code.endpoint is None:
             yield local, local
             return

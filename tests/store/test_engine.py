@@ -2,6 +2,8 @@
 
 import os
 import signal
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -9,12 +11,15 @@ import pytest
 
 from store.actions import unseal
 from store.digests import Ref, decode, digest_of
+from store.disk import locked
 from store.engine import Engine
 from store.errors import Error
+from store.floor import Floor
 from store.local import open_store
 from store.objects import Damaged, Tree
 from store.rule import Rule, Work
 from store.staleness import Rebuilder
+from tests.support.processes import eventually
 
 
 class Words(Rule[Ref[list[str]]], frozen=True):
@@ -42,8 +47,6 @@ class Fragile(Rule[int], frozen=True):
     number: int
 
     def run(self, work: Work) -> int:
-        from tests.support.processes import eventually
-
         if os.getpid() == self.scheduler_pid:
             eventually(Path(self.marker).exists)
         elif not Path(self.marker).exists():
@@ -119,3 +122,26 @@ def test_an_action_whose_worker_is_killed_runs_again(store, tmp_path):
     rules = {str(number): Fragile(str(tmp_path / "died"), os.getpid(), number) for number in range(4)}
     with engine(store, jobs=2).scheduler() as scheduler:
         assert list(scheduler.map("fragile", rules).values()) == [0, 1, 2, 3]
+
+
+def test_the_floor_is_held_alone_only_once_the_others_have_left_it(store):
+    events = []
+
+    def retry():
+        floor = Floor(store.scratch)
+        with floor.held("shared"):
+            events.append("beside")
+            with floor.held("alone"):
+                events.append("alone")
+
+    def is_waiting():
+        with suppress(BlockingIOError), locked(store.scratch / "door"):
+            return False
+        return bool(events)
+
+    with Floor(store.scratch).held("shared"):
+        (thread := threading.Thread(target=retry)).start()
+        eventually(is_waiting)
+        events.append("left")
+    thread.join()
+    assert events == ["beside", "left", "alone"]

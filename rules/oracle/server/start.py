@@ -1,23 +1,19 @@
 """Starting the server."""
 
-import _thread
 import copy
 import gc
 import os
 import socket
 from typing import Any
 
+from . import clock
 from .copies import deepcopy
 from .episode import serve_session
 from .forker import Forker
 from .lines import encoded, send
 from .pack import Pack
+from .traces import Traces
 from .watch import Watch
-
-
-def _traces() -> object:
-    """What a fork would share or lose: threads, open files, and files in the working directory."""
-    return _thread._count(), len(os.listdir("/dev/fd")), os.listdir()
 
 
 def main(setup: dict[str, Any]) -> None:
@@ -26,12 +22,14 @@ def main(setup: dict[str, Any]) -> None:
     for name in ("PYTHONHASHSEED", "PYTHONPATH"):
         os.environ.pop(name, None)
     vars(copy)["deepcopy"] = deepcopy
+    if setup["witness"]:
+        clock.set_ahead()
     watch = Watch(setup["sandbox"], control.fileno())
     if setup["watched"]:
         watch.install()
-    before = _traces()
-    pack = None if setup["import_late"] else Pack(setup, watch)
-    send(control.fileno(), b"=", encoded(_traces() == before))
+    with Traces(setup["sandbox"]) as traces:
+        pack = None if setup["import_late"] else Pack(setup, watch)
+    send(control.fileno(), b"=", encoded(not traces.are_left))
 
     def begin(channel: int, folder: int) -> None:
         os.set_inheritable(channel, False)

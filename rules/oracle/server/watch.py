@@ -43,6 +43,7 @@ class Watch:
         sys.meta_path.append(self)
         for name in ("stat", "lstat"):
             self._watch_stat(name)
+        self._watch_access()
 
     def _watch_stat(self, name: str) -> None:
         """`exists` and its kin raise no audit event, yet a file that appears later may change a result."""
@@ -58,10 +59,16 @@ class Watch:
                 self._read(path)
             return status
 
-        setattr(os, name, watched)
-        for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            if real in abilities:
-                abilities.add(watched)
+        _stand_in(name, watched)
+
+    def _watch_access(self) -> None:
+        real = os.access
+
+        def watched(path: Any, mode: int, **options: Any) -> bool:
+            os.path.exists(path)  # Its `stat` is watched.
+            return real(path, mode, **options)
+
+        _stand_in("access", watched)
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> None:
         """Asked last, so the module is missing. The result may change once it is installed."""
@@ -78,7 +85,12 @@ class Watch:
             self._read(path)
 
     def _connect(self, database: Any) -> None:
-        self._read(os.fsdecode(database).removeprefix("file:").partition("?")[0])
+        path = os.fsdecode(database)
+        if path.startswith("file:"):
+            from urllib.parse import unquote, urlsplit
+
+            path = unquote(urlsplit(path).path)
+        self._read(path)
 
     def _list(self, path: Any) -> None:
         if not sys._getframe(2).f_code.co_filename.startswith("<frozen importlib"):
@@ -100,5 +112,15 @@ class Watch:
             send(self.channel, b"+", json.dumps(name).encode())
 
 
+def _stand_in(name: str, watched: Callable[..., object]) -> None:
+    real = getattr(os, name)
+    setattr(os, name, watched)
+    for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if real in abilities:
+            abilities.add(watched)
+
+
 def _absolute(path: Any) -> str:
-    return "" if path is None or isinstance(path, int) else os.path.abspath(os.fsdecode(path))
+    if path is None or isinstance(path, int):
+        return ""
+    return os.fsdecode(os.path.abspath(os.fsencode(path)))  # As bytes, or `Traces` would blame the pack.

@@ -2,6 +2,8 @@
 
 import json
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -23,6 +25,12 @@ MISBEHAVIOUR = {
     "sets": ("return {'x': list(set('abcdefgh'))}", VARIES, "results diverged"),
     "gambles": ("return {'x': random.random()}", VARIES, "results diverged"),
     "times": ("return {'x': time.time_ns()}", VARIES, "results diverged"),
+    "seconds": ("return {'x': int(time.time())}", VARIES, "results diverged"),
+    "stamps": ("return {'x': time.strftime('%H:%M')}", VARIES, "results diverged"),
+    "today": ("return {'x': str(dt.date.today())}", VARIES, "results diverged"),
+    "now": ("return {'x': str(dt.datetime.now(dt.UTC).date())}", VARIES, "results diverged"),
+    "utcnow": ("return {'x': dt.datetime.utcnow().hour}", VARIES, "results diverged"),
+    "logs": ("logging.Formatter('%(asctime)s').format(logging.makeLogRecord({}))", None, None),
     "imports": ("return {'x': BOOT}", VARIES, "results diverged"),
     "hides": ("state['at'] = time.time_ns()", VARIES, "state diverged"),
     "prints": ("print('=1\\n!x', flush=True); os.write(2, b'noise'); input", None, None),
@@ -33,7 +41,8 @@ MISBEHAVIOUR = {
 def menagerie(tmp_path_factory):
     body = "\n".join(f"if word == {word!r}: {code}" for word, (code, _, _) in MISBEHAVIOUR.items())
     words = ["calm", *MISBEHAVIOUR, "last"]
-    project = tiny(tmp_path_factory.mktemp("odd"), top="BOOT = os.urandom(8).hex()", body=body, words=words)
+    top = "import datetime as dt, logging; BOOT = os.urandom(8).hex()"
+    project = tiny(tmp_path_factory.mktemp("odd"), top=top, body=body, words=words)
     return project, project.build()
 
 
@@ -47,8 +56,8 @@ def test_a_misbehaving_call_loses_its_task_for_the_right_reason(menagerie, word)
 
 def test_the_other_tasks_are_published_and_the_drops_counted(menagerie):
     project, result = menagerie
-    assert set(results(project)) == {"calm", "prints", "last"}
-    assert (result.published_rows, result.funnel.drops) == (3, {FAILED: 8, VARIES: 5})
+    assert set(results(project)) == {"calm", "logs", "prints", "last"}
+    assert (result.published_rows, result.funnel.drops) == (4, {FAILED: 8, VARIES: 10})
 
 
 def test_what_varies_is_kept_as_evidence_and_out_of_the_tables(menagerie, tmp_path):
@@ -90,6 +99,20 @@ def test_a_child_killed_from_outside_gets_a_second_try(tmp_path):
     result = tiny(tmp_path, body=body).build()
     assert (result.published_rows, result.notes) == (2, [])
     assert (tmp_path / "once").exists()
+
+
+def test_the_second_try_runs_alone(tmp_path):
+    body = f"""
+    import fcntl, glob
+    (floor,) = glob.glob("{tmp_path}/store/sessions/*/floor")
+    try:
+        fcntl.flock(os.open(floor, os.O_WRONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return {{"word": "alone"}}
+    os.kill(os.getpid(), 9)
+    """
+    (project := tiny(tmp_path, body=body, words=["calm"])).build()
+    assert results(project) == {"calm": [{"word": "alone"}]}
 
 
 def test_an_import_that_hangs_or_exits_fails_the_gate(tmp_path):
@@ -158,6 +181,21 @@ def test_what_an_import_leaves_behind_is_fresh_in_each_episode(tmp_path, top, bo
     project = tiny(tmp_path, top=top, body=body)
     project.build()
     assert results(project) == {word: [{"x": "import"}] for word in ("calm", "odd")}
+
+
+@pytest.mark.parametrize("folder", ["tempfile.mkdtemp()", "tempfile.gettempdir()", "os.path.abspath('.')"])
+def test_a_file_whose_path_the_import_chose_is_fresh_in_each_episode(tmp_path, folder):
+    body = "with open(LOG, 'a') as log: log.write('x'); word = log.tell()"
+    project = tiny(tmp_path, top=f"import tempfile; LOG = {folder} + '/log'", body=body)
+    project.build()
+    assert results(project) == {word: [{"word": 1}] for word in ("calm", "odd")}
+
+
+def test_a_database_in_memory_does_not_cost_an_import_an_episode(tmp_path):
+    top = "import multiprocessing, sqlite3; db = sqlite3.connect(':memory:'); IMPORTER = os.getpid()"
+    project = tiny(tmp_path, top=top, body="word = os.getpid() != IMPORTER", words=["calm"])
+    project.build()
+    assert results(project) == {"calm": [{"word": True}]}
 
 
 def test_an_episode_sees_no_secret_no_leftover_and_no_template(tmp_path, monkeypatch):
@@ -281,6 +319,30 @@ class TestDiscoveredInputs:
             project.build()
             assert results(project)["odd"] == [rates or {}]
 
+    def test_an_outside_database_is_an_input_under_a_quoted_uri(self, tmp_path):
+        data = tmp_path / "my rates.db"
+        connect = f"sqlite3.connect('{data.as_uri()}?mode=ro', uri=True)"
+        body = f"(word,) = {connect}.execute('pragma user_version').fetchone()"
+        project = tiny(tmp_path, top="import sqlite3", body=body, words=["calm"])
+        for version in (1, 2):
+            with closing(sqlite3.connect(data)) as database:
+                database.execute(f"pragma user_version = {version}")
+            project.build()
+            assert results(project) == {"calm": [{"word": version}]}
+
+    def test_an_outside_file_edited_in_mid_build_and_reverted_leaves_no_stale_result(self, tmp_path):
+        (data := tmp_path / "rate").write_text("old")
+        project = tiny(tmp_path, body=f"word = open({str(data)!r}).read()")
+
+        def edit_after_the_gate(stage, *_):
+            if stage == "expand":
+                data.write_text("new")
+
+        assert "changed while the pack was using it" in project.build(progress=edit_after_the_gate).notes[0]
+        data.write_text("old")
+        project.build()
+        assert results(project)["odd"] == [{"word": "old"}]
+
     def test_installing_a_missing_module_clears_the_failure(self, tmp_path, monkeypatch):
         (tmp_path / "lib").mkdir()
         monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"), prepend=os.pathsep)
@@ -300,10 +362,10 @@ class TestDiscoveredInputs:
         assert "declared/backend" in project.json()["pack"]["files"]
 
 
-@pytest.mark.parametrize("look", ["exists", "lexists"])
+@pytest.mark.parametrize("look", ["os.path.exists(%r)", "os.path.lexists(%r)", "os.access(%r, os.R_OK)"])
 def test_an_outside_file_that_the_pack_only_looked_for_is_an_input(tmp_path, look):
     flag = tmp_path / "holiday"
-    project = tiny(tmp_path, body=f"word = os.path.{look}({str(flag)!r})", words=["calm"])
+    project = tiny(tmp_path, body=f"word = {look % str(flag)}", words=["calm"])
     project.build()
     flag.touch()
     project.build()
