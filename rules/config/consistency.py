@@ -36,10 +36,9 @@ def faults(settings: Settings) -> Iterator[Fault]:
 
 def entries(value: Any, path: str = "") -> Iterator[tuple[str, str, Any]]:
     """Every value at any depth, with its dotted path and its own key."""
-    children = (
-        enumerate(value) if isinstance(value, list) else value.items() if isinstance(value, dict) else ()
-    )
-    for key, child in children:
+    if not isinstance(value, list | dict):
+        return
+    for key, child in enumerate(value) if isinstance(value, list) else value.items():
         child_path = f"{path}.{key}" if path else str(key)
         yield child_path, str(key), child
         yield from entries(child, child_path)
@@ -94,11 +93,8 @@ def _roles(settings: Settings) -> Iterator[Fault]:
         yield from _mistyped(model, path)
         identity = str(model.get("canonical_id") or name).strip().lower()
         if taken.setdefault(identity, name) != name and lineage.policy == "strict_separation":
-            yield (
-                f"{path}.canonical_id",
-                f"is also that of {taken[identity]}",
-                "Give each role its own model.",
-            )
+            cause = f"is also that of {taken[identity]}"
+            yield f"{path}.canonical_id", cause, "Give each role its own model."
     if lineage.model("profile") is not None and settings.reference_benchmark is None:
         yield "lineage.roles.profile", "has nothing to read", "Add a reference_benchmark block."
 

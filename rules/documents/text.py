@@ -92,9 +92,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     names = list(known)
     if match := closest(word, names):
         return f"Did you mean `{match}`?"
-    return (
-        f"Use one of: {', '.join(names[:20])}{', ...' * (len(names) > 20)}." if names else "Declare it first."
-    )
+    return f"Use one of: {first_few(names, 20)}." if names else "Declare it first."
+
+
+def first_few(names: list[str], most: int) -> str:
+    return ", ".join(names if len(names) <= most else [*names[:most], "..."])
 
 
 def _object(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:

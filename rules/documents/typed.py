@@ -164,7 +164,9 @@ def _mend(node: Node, kind: types.Type) -> str:
         return f"Make it {_describe(kind)}, with no leading zero."
     is_quoted = isinstance(node.value, str) and not node.bare
     takes_no_quotes = isinstance(wanted[0], types.IntType | types.FloatType | types.BoolType)
-    return f"Make it {_describe(kind)}{', without quotes' * (is_quoted and takes_no_quotes)}."
+    if is_quoted and takes_no_quotes:
+        return f"Make it {_describe(kind)}, without quotes."
+    return f"Make it {_describe(kind)}."
 
 
 def _scalar(node: Node, kind: types.Type) -> Any:
@@ -180,11 +182,10 @@ def _scalar(node: Node, kind: types.Type) -> Any:
             return text
         case types.IntType() if type(value) is int and _in_bounds(value, kind):
             return value
-        case types.FloatType() if type(value) in (int, float) or (
-            node.bare and _EXPONENT.fullmatch(text or "")
-        ):
-            number = float(value) if isinstance(value, str) else value
-            return float(number) if _in_bounds(number, kind) and abs(number) < 1e308 else _WRONG
+        case types.FloatType():
+            number = float(value) if node.bare and _EXPONENT.fullmatch(text or "") else value
+            if type(number) in (int, float) and _in_bounds(number, kind) and abs(number) < 1e308:
+                return float(number)
     return _WRONG
 
 

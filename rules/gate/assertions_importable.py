@@ -17,16 +17,12 @@ def check(
     """`wanted` is by template; `exported` says whether each takes the four keywords."""
     first_user: dict[str, str] = {}
     for template_id, names in wanted.items():
-        first_user = dict.fromkeys(names, template_id) | first_user
+        for name in names:
+            first_user.setdefault(name, template_id)
         if not names:
-            cause, mend = "nothing says what success is", "Add success_assertions."
-            yield failure(
-                "template_without_success_assertion",
-                template_place(template_id),
-                cause,
-                mend,
-                template_id=template_id,
-            )
+            where, cause = template_place(template_id), "nothing says what success is"
+            mend = "Add success_assertions."
+            yield failure("template_without_success_assertion", where, cause, mend, template_id=template_id)
     if error:
         yield failure("assertions_import_failed", "assertions", error, "Make the file import.")
         return
@@ -35,17 +31,14 @@ def check(
         if unknown := sorted(map(str, table.keys() - exported.keys())):
             raise ValueError(f"{NAME} names `{unknown[0]}`, which is no assertion")
     except ValueError as fault:
-        yield failure(
-            "invalid_assertion_capability",
-            "assertions",
-            str(fault),
-            "Write it out, with exported names only.",
-        )
+        mend = "Write it out, with exported names only."
+        yield failure("invalid_assertion_capability", "assertions", str(fault), mend)
         table = {}
     for name, template_id in sorted(first_user.items()):
         if found := _fault(name, exported, table):
             where = template_place(template_id) if name not in exported else "assertions"
-            yield failure(found[0], where, *found[1:], assertion=name, template_id=template_id)
+            reason, cause, mend = found
+            yield failure(reason, where, cause, mend, assertion=name, template_id=template_id)
 
 
 def _fault(name: str, exported: dict[str, bool], table: dict[str, Any]) -> tuple[str, str, str] | None:
@@ -57,10 +50,7 @@ def _fault(name: str, exported: dict[str, bool], table: dict[str, Any]) -> tuple
     try:
         is_executable = capability_of(table, name).executable
     except msgspec.ValidationError as error:
-        return (
-            "invalid_assertion_capability",
-            f"{NAME} of {name}: {error}",
-            "Use trace, executable and category.",
-        )
+        mend = "Use trace, executable and category."
+        return "invalid_assertion_capability", f"{NAME} of {name}: {error}", mend
     cause, mend = f"{name} is declared `executable: False`", "Replay needs assertions that can run."
     return None if is_executable else ("assertion_not_executable_compatible", cause, mend)

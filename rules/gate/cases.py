@@ -93,15 +93,18 @@ class Probes:
         attempt = self.oracle.once(task_id, self.episode(task_id, chain))
         replies = attempt.replies if isinstance(attempt, Fault) else attempt
         for index, case in enumerate(chain):
-            if isinstance(attempt, Fault) and (len(replies) < 2 * index + 4 or case is chain[-1]):
+            around = replies[2 * index + 1 : 2 * index + 4]  # After the reset, states and results alternate.
+            if isinstance(attempt, Fault) and (len(around) < 3 or case is chain[-1]):
                 yield case, attempt
                 return
-            before, reply, after = replies[2 * index + 1 : 2 * index + 4]
+            before, reply, after = around
             result, faults = json.loads(reply), self._parameters[case.tool].faults(case.arguments)
-            yield (
-                case,
-                Observation(chain[: index + 1], result, self._classify(result), before != after, faults),
-            )
+            seen = Observation(chain[: index + 1], result, self._classify(result), before != after, faults)
+            yield case, seen
+
+    def rerun(self, task_id: str, seen: Observation) -> tuple[Case, Observation | Fault]:
+        """Its case again, or an earlier one of its chain that fails this time."""
+        return list(self.run(task_id, seen.chain))[-1]
 
     @cached_property
     def _parameters(self) -> dict[str, Parameters]:

@@ -6,7 +6,7 @@ from itertools import takewhile
 from rules.canonical import canonical
 from rules.documents.text import suggestion
 from rules.gate.cases import Observation, Probes, case_failure, raised
-from rules.gate.report import Failure, failure
+from rules.gate.report import COVERAGE_MEND, Failure, failure
 from rules.oracle.interface import Fault
 
 _REASONS = {"result_class": "result_class_mismatch", "error_code": "error_code_mismatch"}
@@ -74,8 +74,9 @@ def _gaps(probes: Probes) -> Iterator[Failure]:
         missing = [kind for kind, tools in covered.items() if tool not in tools]
         if missing and tool not in probes.unfinished_tools:
             cause = f"{tool} has no {' and no '.join(missing)} case"
-            mend = "Give it a case that succeeds and one that it refuses."
-            mend += " If it never refuses, add a case with `coverage: negative`." * ("negative" in missing)
+            mend = COVERAGE_MEND
+            if "negative" in missing:
+                mend += " If it never refuses, add a case with `coverage: negative`."
             yield failure(
                 "incomplete_validation_coverage", "validation_cases", cause, mend, tool=tool, missing=missing
             )

@@ -26,17 +26,7 @@ class CheckAttestation(Rule[list[Failure]], frozen=True):
         if found == pinned.expected_digest.lower():
             return []
         work.mishaps.append("the attestation")  # The server may be mended with no change to the pack.
-        cause, mend = (
-            f"the conformance document's digest is {found}",
-            "Review the document, and pin it again.",
-        )
-        return [
-            failure(
-                "attestation_digest_mismatch",
-                "endpoint",
-                cause,
-                mend,
-                expected=pinned.expected_digest,
-                got=found,
-            )
-        ]
+        cause = f"the conformance document's digest is {found}"
+        mend = "Review the document, and pin it again."
+        facts = {"expected": pinned.expected_digest, "got": found}
+        return [failure("attestation_digest_mismatch", "endpoint", cause, mend, **facts)]

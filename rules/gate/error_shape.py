@@ -11,7 +11,7 @@ _MEND = 'Turn a request down with {"error": {"code": "some_text", ...}}.'
 
 def check(probes: Probes) -> Iterator[Failure]:
     for seen in [seen for seen in probes.observations if seen.result_class == "structured_error"]:
-        *_, (case, outcome) = probes.run(f"d2:{seen.case.id}", seen.chain)
+        case, outcome = probes.rerun(f"d2:{seen.case.id}", seen)
         if isinstance(outcome, Fault):
             yield raised(case, outcome)
         elif outcome.result_class != "structured_error":

@@ -10,14 +10,15 @@ from rules.pack.formats import Case
 
 
 def check(probes: Probes) -> Iterator[Failure]:
-    # A case that changes the state shows the most.
-    for seen in sorted(probes.observations, key=lambda seen: not seen.changed_state)[:1]:
-        outcome = probes.oracle.play("isolation", partial(_is_undisturbed, probes, seen.chain))
-        if isinstance(outcome, Fault):
-            yield raised(seen.case, outcome)
-        elif not outcome:
-            cause, mend = "it changed the state of another session", "Give each session a state of its own."
-            yield case_failure("episode_state_leaked", seen.case, cause, mend)
+    if not probes.observations:
+        return
+    seen = max(probes.observations, key=lambda seen: seen.changed_state)  # Such a case shows the most.
+    outcome = probes.oracle.play("isolation", partial(_is_undisturbed, probes, seen.chain))
+    if isinstance(outcome, Fault):
+        yield raised(seen.case, outcome)
+    elif not outcome:
+        cause, mend = "it changed the state of another session", "Give each session a state of its own."
+        yield case_failure("episode_state_leaked", seen.case, cause, mend)
 
 
 def _is_undisturbed(probes: Probes, chain: list[Case], bystander: Session) -> bool:

@@ -14,13 +14,8 @@ def check(probes: Probes) -> Iterator[Failure]:
             case = changes[0].case.id
             cause, mend = f"it changes the state in case {case}", 'Add "x-mutates": true.'
             yield failure("undeclared_mutation", tool_place(name), cause, mend, tool=name, id=case)
-        if (
-            mutates(tool)
-            and name not in probes.unfinished_tools
-            and not any(seen.is_success for seen in changes)
-        ):
-            cause, mend = (
-                "it has x-mutates, but no successful case changes the state",
-                "Add one, or remove the flag.",
-            )
+        is_observed = any(seen.is_success for seen in changes)
+        if mutates(tool) and not is_observed and name not in probes.unfinished_tools:
+            cause = "it has x-mutates, but no successful case changes the state"
+            mend = "Add one, or remove the flag."
             yield failure("declared_mutation_not_observed", tool_place(name), cause, mend, tool=name)

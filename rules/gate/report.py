@@ -26,6 +26,9 @@ CHECK_IDS: dict[str, int | str] = {
 }
 _FOR_ENDPOINTS = ("mcp_episode_isolation", "endpoint_conformance")
 
+COVERAGE_MEND = "Give it a case that succeeds and one that it refuses."
+DETERMINISM_MEND = "Take the time from ctx.clock and randomness from ctx.seed, and sort sets."
+
 
 class Failure(Struct, frozen=True):
     problem: Problem  # Its code is the failure's reason.
@@ -47,16 +50,20 @@ def problems(findings: Findings) -> Iterator[Problem]:
 def gate_report(findings: Findings, stats: Json) -> Json:
     names = [name for name in CHECK_IDS if name not in _FOR_ENDPOINTS or stats["oracle_kind"] == "endpoint"]
     checks = [_check(name, findings.get(name)) for name in names]
-    is_gold = all(check["status"] == "pass" for check in checks) and bool(
-        stats["n_templates"] and stats["n_assertions"]
-    )
+    tier = _tier(checks, stats)
     return {
-        "tier": "gold" if is_gold else "silver" if stats["n_templates"] and stats["n_tools"] else "prototype",
-        "gold_eligible": is_gold,
+        "tier": tier,
+        "gold_eligible": tier == "gold",
         "checks": [check for check in checks if isinstance(check["id"], int)],
         "extra_checks": [check for check in checks if isinstance(check["id"], str)],
         "stats": stats,
     }
+
+
+def _tier(checks: list[Json], stats: Json) -> str:
+    if stats["n_templates"] and stats["n_assertions"] and all(check["status"] == "pass" for check in checks):
+        return "gold"
+    return "silver" if stats["n_templates"] and stats["n_tools"] else "prototype"
 
 
 def _check(name: str, failures: list[Failure] | None) -> Json:

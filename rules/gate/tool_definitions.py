@@ -22,6 +22,8 @@ _META = Draft202012Validator(
 _ANNOTATIONS = {"description", "title", "examples", "format", "deprecated", "readOnly", "writeOnly"}
 _KEYWORDS = {*Draft202012Validator.VALIDATORS, *_ANNOTATIONS, "default", "then", "else"}
 _KEYWORDS |= {"$schema", "$comment", "$defs", "definitions", "minContains", "maxContains"}
+_FLAGS = ("x-mutates", "x-requires-confirmation")
+_NEAR_MISS = 0.85
 _BOUNDS = (("minimum", "maximum"), ("minLength", "maxLength"), ("minItems", "maxItems"))
 
 
@@ -39,33 +41,21 @@ def check(tools: dict[str, Json], confirmation_parameter: str) -> Iterator[Failu
 def _entry_defects(tool: Json) -> Iterator[Defect]:
     function = tool["function"]
     parameters = function.get("parameters")
-    flags = {key: tool[key] for key in ("x-mutates", "x-requires-confirmation") if key in tool}
+    is_object = isinstance(parameters, dict) and parameters.get("type", "object") == "object"
     demands = [
         ("type", tool.get("type", "function") == "function", '"function"'),
         ("description", isinstance(function.get("description"), str | None), "text"),
         ("strict", isinstance(function.get("strict"), bool | None), "true or false"),
-        (
-            "parameters",
-            isinstance(parameters, dict) and parameters.get("type", "object") == "object",
-            _OBJECT,
-        ),
-        *((key, isinstance(value, bool), "true or false") for key, value in flags.items()),
+        ("parameters", is_object, 'a schema such as {"type": "object", "properties": {}}'),
+        *((flag, isinstance(tool.get(flag, False), bool), "true or false") for flag in _FLAGS),
     ]
-    yield from (
-        ("invalid_tool_definition", f"`{key}` is wrong", f"Make it {wanted}.")
-        for key, holds, wanted in demands
-        if not holds
-    )
-    for key in [key for key in tool if key not in flags] + [key for key in function if key.startswith("x")]:
-        if meant := closest(key, ("x-mutates", "x-requires-confirmation"), 0.85):
-            yield (
-                "invalid_tool_definition",
-                f"`{key}` has no effect there",
-                f"Write `{meant}`, beside `function`.",
-            )
-
-
-_OBJECT = 'a schema such as {"type": "object", "properties": {}}'
+    for key, holds, wanted in demands:
+        if not holds:
+            yield "invalid_tool_definition", f"`{key}` is wrong", f"Make it {wanted}."
+    for key in [key for key in tool if key not in _FLAGS] + [key for key in function if key.startswith("x")]:
+        if meant := closest(key, _FLAGS, _NEAR_MISS):
+            mend = f"Write `{meant}`, beside `function`."
+            yield "invalid_tool_definition", f"`{key}` has no effect there", mend
 
 
 def _schema_defects(schema: Json) -> Iterator[Defect]:
@@ -111,32 +101,25 @@ def _reference_defects(root: Json, nodes: list[Json]) -> Iterator[Defect]:
 
 def _node_defects(parameters: Parameters, node: Json) -> Iterator[Defect]:
     for key in sorted(node.keys() - _KEYWORDS):
-        if not key.startswith("x-") and (meant := closest(key, sorted(_KEYWORDS), 0.85)):
+        if not key.startswith("x-") and (meant := closest(key, sorted(_KEYWORDS), _NEAR_MISS)):
             yield "unsupported_schema_keyword", f"`{key}` is no schema keyword", f"Did you mean `{meant}`?"
+    for cause, mend in _contradictions(parameters, node):
+        yield "invalid_schema", cause, mend
+
+
+def _contradictions(parameters: Parameters, node: Json) -> Iterator[tuple[str, str]]:
     declared = Parameters.properties(list(parameters.parts(node)))
-    for name in node.get("required", ()) if "properties" in node else ():
-        if name not in declared:
-            yield (
-                "invalid_schema",
-                f"`{name}` is required but is no property",
-                "Declare it, or do not require it.",
-            )
+    for name in node.get("required", ()):
+        if "properties" in node and name not in declared:
+            yield f"`{name}` is required but is no property", "Declare it, or do not require it."
     for lower, upper in _BOUNDS:
         if lower in node and upper in node and node[lower] > node[upper]:
-            yield "invalid_schema", f"{lower} is above {upper}", "No value can fit: swap them."
+            yield f"{lower} is above {upper}", "No value can fit: swap them."
     values = [*node.get("enum", ()), *([node["const"]] if "const" in node else ())]
     if "type" in node and not all(parameters.accepts(value, {"type": node["type"]}) for value in values):
-        yield (
-            "invalid_schema",
-            f"not all of {canonical(values):.100} are of the declared type",
-            "Change one or the other.",
-        )
+        yield f"not all of {canonical(values):.100} are of the declared type", "Change one or the other."
     if "enum" in node and not parameters.accepts(node["enum"], {"minItems": 1, "uniqueItems": True}):
-        yield "invalid_schema", "an enum is empty or repeats a value", "List each value once."
+        yield "an enum is empty or repeats a value", "List each value once."
     # Pydantic writes `"default": null` for any field that defaults to None.
     if node.get("default") is not None and not parameters.accepts(node["default"], node):
-        yield (
-            "invalid_schema",
-            f"the default {canonical(node['default']):.100} breaks its own schema",
-            "Change it.",
-        )
+        yield f"the default {canonical(node['default']):.100} breaks its own schema", "Change it."

@@ -22,6 +22,7 @@ from store.rule import Rule, Work
 SHARD_SIZE = 200
 MAX_TASKS = 1_000_000  # In the pool of one template.
 MAX_DIMENSIONS = 200  # Each is a level of recursion in the pool.
+_JSON_COLUMNS = ("slots", "slots_initial", "slot_updates")
 
 
 class Dimension(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -175,14 +176,11 @@ class TaskInstances(Part[Expanded], frozen=True):
         "success_assertions": ["string"],
         "edge_signatures": ["string"],
         "fixture_refs": ["string"],
-        **dict.fromkeys(("slots", "slots_initial", "slot_updates"), "string"),
+        **dict.fromkeys(_JSON_COLUMNS, "string"),
     }
 
     def rows(self, work: Work, shard: Expanded) -> Iterator[tuple[Task, Json]]:
         traits = work.get(shard.traits)
         for task in work.get(shard.tasks):
             row = {"base_task_id": task.task_id} | task_fields(traits, task)
-            yield (
-                task,
-                row | {name: canonical(row[name]) for name in ("slots", "slots_initial", "slot_updates")},
-            )
+            yield task, row | {name: canonical(row[name]) for name in _JSON_COLUMNS}

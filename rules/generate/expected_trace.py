@@ -48,8 +48,9 @@ def derive(template_id: str, plan: Plan, task: Task, session: Session | None = N
     for turn in plan.turns:
         if isinstance(turn, UserTurn) and (update := task.update(turn.entry_index)):
             arguments.values |= update.values
-        for position, call in enumerate(turn.calls) if isinstance(turn, Batch) else ():
-            assert isinstance(turn, Batch)
+        if not isinstance(turn, Batch):
+            continue
+        for position, call in enumerate(turn.calls):
             try:
                 bound = {name: arguments.bind(value) for name, value in call.args.items()}
             except NoSuchValue as miss:
@@ -140,9 +141,8 @@ class DeriveDependentTraces(DeriveTraces, frozen=True):
                 trace = oracle.play(task.task_id, partial(derive, self.template_id, plan, task))
                 if isinstance(trace, Fault):
                     work.evidence[task.task_id] = {"fault": trace.detail, "traceback": trace.traceback}
-                    trace = Trace(
-                        [], f"the oracle failed ({trace.kind}) while deriving a from_result argument"
-                    )
+                    reason = f"the oracle failed ({trace.kind}) while deriving a from_result argument"
+                    trace = Trace([], reason)
                 traces.append(trace)
         return work.put(traces)
 

@@ -36,9 +36,7 @@ def evaluate(node: ast.expr, words: dict[str, Any]) -> Any:
 def as_json(value: Any) -> Any:
     """The value with tuples as lists. Raises ValueError if JSON cannot hold it."""
     try:
-        data = json.loads(
-            json.dumps(value)
-        )  # This also joins the surrogate pairs that JSON writes for emoji.
+        data = json.loads(json.dumps(value))  # This also joins the surrogate pairs of emoji.
         canonical(data).encode()
     except TypeError as error:
         raise ValueError(str(error)) from None

@@ -6,27 +6,13 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 _GROUPED = re.compile(r"(?<!\d)\d{1,3}(?:[., \u00a0\u202f]\d{3})+(?!\d)")
+_SEPARATORS = (".", ",")
 _SEPARATED = re.compile(r"\d+(?:[.,]\d+)+")
 _NO_FRACTION = re.compile(r"[.,]00?")  # `50.00` is 50, while three zeros may be thousands.
 # Scripts that put no space between words, or between a word and its particle.
 _UNSPACED = {"CJK", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR"}
 # Languages in which `3,4` is two numbers.
-_NO_DECIMAL_COMMA = {
-    "en",
-    "zh",
-    "ja",
-    "ko",
-    "th",
-    "he",
-    "hi",
-    "bn",
-    "ta",
-    "te",
-    "ur",
-    "ms",
-    "fil",
-    "hinglish",
-}
+_NO_DECIMAL_COMMA = re.compile("(en|zh|ja|ko|th|he|hi|bn|ta|te|ur|ms|fil|hinglish)([-_]|$)", re.IGNORECASE)
 
 
 def states(text: str, value: object, language: str = "en") -> bool:
@@ -59,22 +45,24 @@ def occurrences(text: str, word: str, language: str = "en") -> Iterator[int]:
     start = text.find(word) if word else -1
     while start >= 0:
         end = start + len(word)
-        before, after = text[max(start - 1, 0) : start], text[end : end + 1]
-        if (
-            _is_clear(word[0], before)
-            and _is_clear(word[-1], after)
-            and not _cuts_decimal(text, start, end, language)
-        ):
+        before, after = _neighbours(text, start, end)
+        is_cut = (before in _SEPARATORS or after in _SEPARATORS) and _cuts_decimal(text, start, end, language)
+        if _is_clear(word[0], before) and _is_clear(word[-1], after) and not is_cut:
             yield start
         start = text.find(word, start + 1)
 
 
 def names(text: str, name: str) -> bool:
     """Whether an identifier occurs with no word character on either side."""
-    return any(
-        _is_clear("_", text[max(start - 1, 0) : start]) and _is_clear("_", text[start + len(name) :][:1])
-        for start in occurrences(text, name)
-    )
+    for start in occurrences(text, name):
+        before, after = _neighbours(text, start, start + len(name))
+        if _is_clear("_", before) and _is_clear("_", after):
+            return True
+    return False
+
+
+def _neighbours(text: str, start: int, end: int) -> tuple[str, str]:
+    return text[max(start - 1, 0) : start], text[end : end + 1]
 
 
 def _is_clear(edge: str, neighbour: str) -> bool:
@@ -92,9 +80,7 @@ def _script(character: str) -> str:
 
 
 def _cuts_decimal(text: str, start: int, end: int, language: str) -> bool:
-    if text[max(start - 1, 0) : start] not in (".", ",") and text[end : end + 1] not in (".", ","):
-        return False
-    has_comma = re.split("[-_]", language.lower())[0] not in _NO_DECIMAL_COMMA
+    has_comma = not _NO_DECIMAL_COMMA.match(language)
     for number in _SEPARATED.finditer(text):
         separators = re.sub(r"\d", "", number[0])
         # With several separators it is a date, a version or a list, and its parts are numbers of their own.

@@ -5,35 +5,39 @@ from collections.abc import Iterator
 from rules.generate.state_machine import Batch, Plan, TextTurn
 from rules.pack.formats import Template
 
+_ENDINGS = {"clarify_only": "ask_for_slot", "irrelevant": "decline"}  # Of the policies that make no call.
+
 
 def unmet_demands(template: Template, plan: Plan) -> Iterator[str]:
     """Each reads on from "turn_policy X needs"."""
-    policy, last = template.turn_policy, template.assistant_milestones[-1].type
+    policy = template.turn_policy
     corrects = any(turn.corrects for turn in plan.user_turns)
-    ending = {"clarify_only": "ask_for_slot", "irrelevant": "decline"}.get(policy)
-    demands = [
-        (ending is None, bool(plan.calls), "a tool_call"),
-        (ending is not None, not plan.calls, "no tool_call"),
-        (ending is not None, last == ending, f"{ending} as its last milestone"),
-        (policy == "single_turn", len(plan.user_turns) == 1, "exactly one user turn"),
-        (policy == "multi_tool", len(plan.calls) > 1, "two or more calls"),
-        (
-            policy == "confirmation",
-            any(batch.is_confirmed for batch in plan.batches),
-            "a call after an approval",
-        ),
-        (policy == "correction", corrects, "a simulator turn with slot_updates"),
-        (policy != "correction", not corrects, "no slot_updates, which belong to `correction`"),
-        (policy == "dependent_call", plan.is_dependent, "a from_result argument"),
-        (policy == "dependent_call", template.call_order == "strict", "call_order: strict"),
-        (
-            policy != "dependent_call",
-            not plan.is_dependent,
-            "no from_result, which belongs to `dependent_call`",
-        ),
-        (policy == "negative_path", bool(template.success_assertions), "success_assertions"),
-    ]
-    yield from (demand for applies, is_met, demand in demands if applies and not is_met)
+    if ending := _ENDINGS.get(policy):
+        is_met = {
+            "no tool_call": not plan.calls,
+            f"{ending} as its last milestone": template.assistant_milestones[-1].type == ending,
+        }
+    else:
+        is_met = {"a tool_call": bool(plan.calls)}
+    match policy:
+        case "single_turn":
+            is_met["exactly one user turn"] = len(plan.user_turns) == 1
+        case "multi_tool":
+            is_met["two or more calls"] = len(plan.calls) > 1
+        case "confirmation":
+            is_met["a call after an approval"] = any(batch.is_confirmed for batch in plan.batches)
+        case "correction":
+            is_met["a simulator turn with slot_updates"] = corrects
+        case "dependent_call":
+            is_met["a from_result argument"] = plan.is_dependent
+            is_met["call_order: strict"] = template.call_order == "strict"
+        case "negative_path":
+            is_met["success_assertions"] = bool(template.success_assertions)
+    if policy != "correction":
+        is_met["no slot_updates, which belong to `correction`"] = not corrects
+    if policy != "dependent_call":
+        is_met["no from_result, which belongs to `dependent_call`"] = not plan.is_dependent
+    yield from (demand for demand, holds in is_met.items() if not holds)
     if policy == "missing_slot":
         yield from _questions(template, plan)
 

@@ -1,6 +1,6 @@
 """The `prepare` stage: a snapshot, parsed and cut into the narrowest inputs that later rules can have."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import msgspec
@@ -16,7 +16,7 @@ from rules.generate.state_machine import Plan, plan_conversation
 from rules.generate.tasks import Origin, Traits
 from rules.generate.wording import SurfaceSettings, Voice, Wording, choose_voice, word_template
 from rules.oracle.spec import Code
-from rules.pack.formats import Case, Confirmation, Template
+from rules.pack.formats import Case, Confirmation, Slot, SlotUpdate, Template
 from rules.pack.held_out import HeldOut
 from rules.pack.loading import Pack, load_pack
 from rules.pack.normalized import normalized_files, oracle_code, places
@@ -129,32 +129,28 @@ def _compile(
             continue
         origin = Origin(prepared.pack_id, prepared.pack_version, template.template_id)
         dimensions, loses_rows = binder.dimensions(template, plan)
-        parts = (
-            objects.put(traits_of(origin, template, plan)),
-            dimensions,
-            objects.put(plan),
-            objects.put(wording),
-        )
         templates.append(
             Compiled(
-                origin,
-                template.budget_group,
-                *parts,
-                plan.is_dependent,
-                pack.is_reserved(template),
-                loses_rows,
-                template.paraphrase.max_variants if template.paraphrase.allowed else 0,
+                origin=origin,
+                category=template.budget_group,
+                traits=objects.put(traits_of(origin, template, plan)),
+                dimensions=dimensions,
+                plan=objects.put(plan),
+                wording=objects.put(wording),
+                is_dependent=plan.is_dependent,
+                is_reserved=pack.is_reserved(template),
+                loses_rows=loses_rows,
+                max_variants=template.paraphrase.max_variants if template.paraphrase.allowed else 0,
             )
         )
     if problems:
         raise Error(*problems)
-    blocked = sorted(binder.blocked)
     return msgspec.structs.replace(
         prepared,
         voice=voice,
         templates=templates,
         bind_attempts=binder.attempts,
-        blocked_fixture_refs=blocked,
+        blocked_fixture_refs=sorted(binder.blocked),
     )
 
 
@@ -168,6 +164,17 @@ def traits_of(origin: Origin, template: Template, plan: Plan) -> Traits:
         "confirmed_call_turns": confirmed,
     }
     return msgspec.convert(fields, Traits)
+
+
+def _draws(template: Template, plan: Plan) -> Iterator[tuple[str, Slot | SlotUpdate, int | None, str | None]]:
+    """In the order of a task's dimensions: the slot's name, its source, and a correction's turn and alias."""
+    for name, slot in sorted(template.slots.items()):
+        if not slot.row:
+            yield name, slot, None, None
+    for turn in plan.user_turns:
+        if turn.entry_index is not None:
+            for name, update in template.user_simulator_turns[turn.entry_index].slot_updates.items():
+                yield name, update, turn.entry_index, update.bind_as
 
 
 class _Binder:
@@ -184,19 +191,11 @@ class _Binder:
 
     def dimensions(self, template: Template, plan: Plan) -> tuple[list[Dimension], bool]:
         """Also whether the policy takes a row from any of them."""
-        entries = [turn.entry_index for turn in plan.user_turns if turn.entry_index is not None]
-        wanted = [
-            (name, slot, None, None) for name, slot in sorted(template.slots.items()) if not slot.row
-        ] + [
-            (name, update, entry, update.bind_as)
-            for entry in entries
-            for name, update in template.user_simulator_turns[entry].slot_updates.items()
-        ]
         # Only the gate expands a reserved template, and it may use whatever rows the backend has.
         is_reserved, held_out = self._pack.is_reserved(template), self._pack.held_out
         sees_all = bool(is_reserved and held_out and held_out.declared.policy.fixtures_in_backend_state)
         dimensions, loses_rows = [], False
-        for name, slot, entry, alias in wanted:
+        for name, slot, entry, alias in _draws(template, plan):
             stored, blocked = self._stored(query := query_of(template, name, slot), sees_all)
             dimensions.append(Dimension(name, stored, entry, alias, followers_of(template, name)))
             if not is_reserved:

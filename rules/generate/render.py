@@ -48,10 +48,10 @@ def render(wording: Wording, task: Task) -> Surface:
         elif update := task.update(line.entry_index):
             values = values | update.values
             turns.append(_say(wording, line, values | update.aliases))
+        elif line.slot_name:
+            turns.append(_say(wording, line, {"slot_name": line.slot_name} | values))
         else:
-            turns.append(
-                _say(wording, line, {"slot_name": line.slot_name} | values if line.slot_name else values)
-            )
+            turns.append(_say(wording, line, values))
     return Surface(turns, wording.guards.violations(task, Surface(turns).user_turns))
 
 

@@ -80,8 +80,8 @@ def candidates(pack: Pack, query: Query) -> Candidates:
 def fixture_path(source: str | None) -> tuple[str, str]:
     """The collection and the field. Both are empty for a source of another kind."""
     kind, path = split_source(source or "")
-    collection, _, field = path.partition(".") if kind == "fixture" else ("", "", "")
-    return collection, field
+    collection, _, field = path.partition(".")
+    return (collection, field) if kind == "fixture" else ("", "")
 
 
 def _fixture(pack: Pack, query: Query) -> Candidates:
@@ -119,22 +119,22 @@ def _matching(rows: list[Json], query: Query) -> list[Json]:
         matched = list(filter(compile_filter(query.filter), having))
     except ValueError as error:
         raise BadSource("unevaluable_filter", f"the filter is unusable: {error}", _FILTER_MEND) from None
-    for name in () if matched else (field, *filter_fields(query.filter)):
+    if matched:
+        return matched
+    for name in (field, *filter_fields(query.filter)):
         if not any(name in row for row in rows):
             mend = suggestion(name, rows[0]) if rows else "Add rows to it."
             raise BadSource("filter_matches_zero", f"no row of {collection} has `{name}`", mend)
-    if not matched:
-        raise BadSource(
-            "filter_matches_zero", f"no row of {collection} passes the filter", "Loosen it, or add a row."
-        )
-    return matched
+    cause = f"no row of {collection} passes the filter"
+    raise BadSource("filter_matches_zero", cause, "Loosen it, or add a row.")
 
 
 def _enum(pack: Pack, path: str) -> Candidates:
-    # Either name may hold a dot.
-    tool = max((name for name in pack.tools if path.startswith(f"{name}.")), key=len, default=None)
-    tool, dot, parameter = (tool, ".", path[len(tool) + 1 :]) if tool else path.rpartition(".")
-    if not dot:
+    # Either name may hold a dot, so the longest tool name that fits decides where to split.
+    fitting = (name for name in pack.tools if path.startswith(f"{name}."))
+    tool = max(fitting, key=len, default=path.rpartition(".")[0])
+    parameter = path.removeprefix(f"{tool}.")
+    if "." not in path:
         raise BadSource("bad_enum_path", f"`{path}` names no parameter", "Write `enum:tool.parameter`.")
     if tool not in pack.tools:
         raise BadSource("enum_missing", f"there is no tool `{tool}`", suggestion(tool, pack.tools))

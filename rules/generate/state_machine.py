@@ -18,7 +18,7 @@ from store.digests import Ref
 from store.errors import Error
 from store.rule import Work
 
-TEXT_TYPES = ("ask_for_slot", "ask_confirm", "decline", "final_answer")
+_MILESTONE_TYPES = ("tool_call", "ask_for_slot", "ask_confirm", "decline", "final_answer")
 
 
 class UserTurn(Struct, frozen=True, tag="user"):
@@ -66,7 +66,7 @@ class Plan(Struct, frozen=True):
 
     @property
     def is_dependent(self) -> bool:
-        return any(any(True for _ in markers(call.args)) for call in self.calls)
+        return any(list(markers(call.args)) for call in self.calls)
 
     def replies(self, index: int) -> list[UserTurn]:
         """The user turns that directly follow a turn."""
@@ -101,36 +101,38 @@ def plan_conversation(template: Template, tools: dict[str, Json]) -> Plan:
         else:
             only_hidden = template.hidden_slots[0] if len(template.hidden_slots) == 1 else None
             turns.append(TextTurn(group[0], first.type, first.slot or only_hidden))
-        is_approved &= first.type not in ("tool_call", "ask_for_slot")
+        if first.type in ("tool_call", "ask_for_slot"):  # One uses an approval up, and the other cancels it.
+            is_approved = False
         if first.type.startswith("ask_") and not followers[turn_index] and turn_index < len(groups) - 1:
             cause = f"nothing answers the {first.type} at assistant_milestones[{group[0]}]"
             raise _refusal(template, cause, "Add a user_simulator_turns entry whose `after` names it.")
         for number, entry in enumerate(followers[turn_index]):
-            turns.append(UserTurn(entry, corrects := bool(template.user_simulator_turns[entry].slot_updates)))
-            is_approved = not corrects and (is_approved or (number == 0 and first.type == "ask_confirm"))
+            reply = UserTurn(entry, corrects=bool(template.user_simulator_turns[entry].slot_updates))
+            turns.append(reply)
+            if reply.corrects:
+                is_approved = False
+            elif number == 0 and first.type == "ask_confirm":
+                is_approved = True
     return Plan(turns)
 
 
 def _assistant_turns(template: Template) -> list[list[int]]:
     """The milestones of each assistant turn, by index."""
     groups: list[list[int]] = []
-    used: set[int | str] = set()
-    previous = None
+    labels: list[int | str | None] = []  # The `call_group` of each turn.
     for index, milestone in enumerate(template.assistant_milestones):
-        if milestone.type not in (types := ("tool_call", *TEXT_TYPES)):
-            raise _refusal(
-                template, f"`{milestone.type}` is no type of milestone", suggestion(milestone.type, types)
-            )
+        if milestone.type not in _MILESTONE_TYPES:
+            cause = f"`{milestone.type}` is no type of milestone"
+            raise _refusal(template, cause, suggestion(milestone.type, _MILESTONE_TYPES))
         label = milestone.call_group if milestone.type == "tool_call" else None
-        if label is None or label != previous:
-            if label in used:
-                raise _refusal(
-                    template, f"call_group {label} is used again after a gap", "Give the later calls another."
-                )
-            groups.append([])
-        groups[-1].append(index)
-        used |= set() if label is None else {label}
-        previous = label
+        if label is None or label not in labels:
+            groups.append([index])
+            labels.append(label)
+        elif label == labels[-1]:
+            groups[-1].append(index)
+        else:
+            cause = f"call_group {label} is used again after a gap"
+            raise _refusal(template, cause, "Give the later calls another.")
     return groups
 
 

@@ -55,28 +55,28 @@ class Wording(Struct, frozen=True):
 
 
 def choose_voice(pack: Pack, settings: SurfaceSettings) -> Voice:
-    manifest = pack.manifest
-    offered = sorted({language for template in pack.templates for language in template.opening})
-    fallbacks = [language for language in manifest.languages if language in offered] or offered[
-        : len(offered) == 1
-    ]
-    language = settings.language or manifest.default_language or next(iter(fallbacks), None)
-    if language is None:
-        raise Error.at(
-            "manifest", "no language is chosen", f"Set default_language. {suggestion('', offered)}"
-        )
-    if language not in offered:
-        where = "surface_generation.language" if settings.language else "manifest default_language"
-        raise Error.at(where, f"no template opens in `{language}`", suggestion(language, offered))
+    language = _language(pack, settings.language)
     if pack.system_prompt is None and language != "en" and not settings.is_smoke_run:
-        raise Error.at(
-            "manifest", "the built-in system prompt is English", f"Add a system_prompt in `{language}`."
-        )
-    for name in sorted(set(manifest.surface_guards.tool_names_exempt) - pack.tools.keys()):
-        raise Error.at(
-            "manifest surface_guards", f"there is no tool `{name}` to exempt", suggestion(name, pack.tools)
-        )
+        mend = f"Add a system_prompt in `{language}`."
+        raise Error.at("manifest", "the built-in system prompt is English", mend)
+    if unknown := set(pack.manifest.surface_guards.tool_names_exempt) - pack.tools.keys():
+        cause = f"there is no tool `{min(unknown)}` to exempt"
+        raise Error.at("manifest surface_guards", cause, suggestion(min(unknown), pack.tools))
     return Voice(language, pack.system_prompt or DEFAULT_PROMPT)
+
+
+def _language(pack: Pack, configured: str | None) -> str:
+    offered = sorted({language for template in pack.templates for language in template.opening})
+    if named := configured or pack.manifest.default_language:
+        if named not in offered:
+            where = "surface_generation.language" if configured else "manifest default_language"
+            raise Error.at(where, f"no template opens in `{named}`", suggestion(named, offered))
+        return named
+    if listed := [language for language in pack.manifest.languages if language in offered]:
+        return listed[0]
+    if len(offered) == 1:
+        return offered[0]
+    raise Error.at("manifest", "no language is chosen", f"Set default_language. {suggestion('', offered)}")
 
 
 def word_template(
@@ -113,24 +113,24 @@ def _line(pack: Pack, template: Template, turn: Turn, language: str) -> Line:
 def _guards(pack: Pack, template: Template, plan: Plan, language: str, settings: SurfaceSettings) -> Guards:
     rules, slots, hidden = template.paraphrase, set(template.slots), set(template.hidden_slots)
     visible = slots - hidden if settings.preserve_slot_values else set()
-    user_turns = plan.user_turns
-    answers = [
-        (turn.slot, [user_turns.index(reply) for reply in plan.replies(index)])
-        for index, turn in enumerate(plan.turns)
-        if isinstance(turn, TextTurn) and turn.milestone_type == "ask_for_slot" and turn.slot in hidden
-        if settings.preserve_slot_values and plan.replies(index)
-    ]
-    # A user may be asked twice, and give the value only the second time.
-    by_slot = {slot: [n for each, turns in answers if each == slot for n in turns] for slot, _ in answers}
     guards_tools = settings.prevent_tool_name_leakage or "tool_names" in rules.must_not_mention
+    tools = pack.tools.keys() - pack.manifest.surface_guards.tool_names_exempt
     return Guards(
         language,
         stated_first=sorted(visible),
         preserved=sorted(visible | slots.intersection(rules.must_preserve)),
-        answers=sorted(by_slot.items()),
+        answers=sorted(_answers(plan, hidden).items()) if settings.preserve_slot_values else [],
         omitted=sorted(hidden | slots.intersection(rules.must_omit)),
-        tools=sorted(pack.tools.keys() - pack.manifest.surface_guards.tool_names_exempt)
-        if guards_tools
-        else [],
+        tools=sorted(tools) if guards_tools else [],
         phrases=[phrase for phrase in rules.must_not_mention if phrase != "tool_names"],
     )
+
+
+def _answers(plan: Plan, hidden: set[str]) -> dict[str, list[int]]:
+    """By slot, the user turns that reply to a question for it. A user may be asked twice."""
+    answers: dict[str, list[int]] = {}
+    for index, turn in enumerate(plan.turns):
+        if isinstance(turn, TextTurn) and turn.milestone_type == "ask_for_slot" and turn.slot in hidden:
+            for reply in plan.replies(index):
+                answers.setdefault(turn.slot, []).append(plan.user_turns.index(reply))
+    return answers

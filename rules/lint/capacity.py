@@ -30,9 +30,9 @@ class MeasureCapacity(Rule[int], frozen=True):
     def run(self, work: Work) -> int:
         bindings = Bindings.read(self.space, work)
         size, axes = bindings.pool().size, bindings.axes
-        return (
-            size if size < self.space.budget else max(size, math.prod(_options(each, axes) for each in axes))
-        )
+        if size < self.space.budget:
+            return size
+        return max(size, math.prod(_options(each, axes) for each in axes))
 
 
 def _options(axis: Axis, axes: list[Axis]) -> int:

@@ -6,6 +6,7 @@ from typing import get_args
 
 from msgspec import Struct
 
+from rules.documents.text import first_few
 from rules.generate.sources import fixture_path
 from rules.lint.findings import Finding, in_pack, merged
 from rules.lint.slips import slips
@@ -39,11 +40,11 @@ class InspectContents(Rule[Contents], frozen=True):
 def _clashing_ids(pack: Pack) -> Iterator[Finding]:
     for collection, key, ids in _primary_keys(pack):
         if repeated := [each for each, count in ids.items() if count > 1]:
-            cause = f"several rows of {collection} have the same {key}: {_some(repeated)}"
+            cause = f"several rows of {collection} have the same {key}: {first_few(repeated, _MOST_LISTED)}"
             mend = f"Give each row its own, or name another field in primary_keys.{collection}."
             yield in_pack("repeated_primary_key", "fixtures", collection, cause, mend)
         if present := [str(each) for each in pack.manifest.absent(collection) if str(each) in ids]:
-            cause = f"absent_ids.{collection} lists ids that rows have: {_some(present)}"
+            cause = f"absent_ids.{collection} lists ids that rows have: {first_few(present, _MOST_LISTED)}"
             yield in_pack("absent_id_exists", "manifest absent_ids", collection, cause, "Choose other ids.")
 
 
@@ -66,7 +67,3 @@ def _unused_tools(pack: Pack) -> Iterator[Finding]:
         if name not in called:
             mend = "Write a template that calls it, unless it is there only to distract."
             yield in_pack("unused_tool", tool_place(name), name, "no published task calls it", mend)
-
-
-def _some(ids: list[str]) -> str:
-    return ", ".join(ids[:_MOST_LISTED]) + ", ..." * (len(ids) > _MOST_LISTED)

@@ -70,25 +70,22 @@ class Reader:
         shown = [self.voice.system_prompt]
         for turn in surface.turns:
             # The assistant's own words are the model's to write, so they tell it nothing.
-            shown += [turn.content or ""] if turn.kind == "user" else []
-            batch = [each for each in enumerate(trace.calls) if each[1].call_group == turn.call_group]
+            if turn.kind == "user":
+                shown.append(turn.content or "")
+            batch = [(n, call) for n, call in enumerate(trace.calls) if call.call_group == turn.call_group]
             text = "\n".join(shown).casefold()
             for number, call in batch:
                 for path, value in leaves(call.arguments):
                     if not (self._is_in(text, value) or self._is_offered(task, number, call, path, value)):
                         yield argument_name(call, path), value
-            shown += [
-                str(value) for number, _ in batch for _, value in leaves(json.loads(replay.results[number]))
-            ]
+                shown += [str(value) for _, value in leaves(json.loads(replay.results[number]))]
 
     def _is_in(self, text: str, value: Any) -> bool:
         language = self.voice.language
         if isinstance(value, str | bool | None):  # An argument may join several things that were said.
             words = [word.strip(",;") for word in str(value).casefold().split()]
             return all(states(text, word, language) for word in words if any(map(str.isalnum, word)))
-        spellings = [value, f"{value:.2f}", str(value).replace(".", ",")] if isinstance(value, float) else []
-        spellings += [int(value), _ENGLISH_NUMBERS.get(int(value), "")] if value == int(value) else []
-        return any(states(text, each, language) for each in spellings)
+        return any(states(text, each, language) for each in _spellings(value))
 
     def _is_offered(self, task: Task, number: int, call: ExpectedCall, path: Path, value: Any) -> bool:
         """A schema supplies a value that the wording implies. It cannot say which one a slot has drawn."""
@@ -103,6 +100,13 @@ class Reader:
         said = [part.get(key) for part in (function, *parts) for key in ("description", "enum", "examples")]
         text = "\n".join(str(leaf) for _, leaf in leaves(said) if leaf is not None)
         return not is_drawn and self._is_in(text.casefold(), value)
+
+
+def _spellings(number: float) -> Iterator[str]:
+    if isinstance(number, float):
+        yield from (str(number), f"{number:.2f}", str(number).replace(".", ","))
+    if number == int(number):
+        yield from (str(int(number)), _ENGLISH_NUMBERS.get(int(number), ""))
 
 
 def _cause(name: str, value: Any) -> str:

@@ -136,13 +136,9 @@ def _is_sound(url: str) -> bool:
     try:
         parts = urlsplit(url)
         host = (parts.hostname or "").encode("idna").decode()  # As the socket will, which `a..b` fails.
-        is_plain = (
-            url.isprintable() and not set("?# ") & set(url) and "@" not in parts.netloc and parts.port != 0
-        )
+        if not host or parts.port == 0:
+            return False
     except ValueError:
         return False
-    return (
-        is_plain
-        and bool(host)
-        and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(host)))
-    )
+    is_plain = url.isprintable() and not set("?# ") & set(url) and "@" not in parts.netloc
+    return is_plain and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(host)))

@@ -106,9 +106,8 @@ def _templates(node: Node, tools: list[str]) -> list[Template]:
         raise Error.at(node.where, "has no template", "Add one. `bfcl init DIR` writes examples.")
     normalized = []
     for template, item in templates:
-        present = (
-            tools if template.tools_present is None else [name.strip() for name in template.tools_present]
-        )
+        listed = template.tools_present
+        present = tools if listed is None else [name.strip() for name in listed]
         edges = sorted(name.strip() for name in template.edge_signatures)
         normalized.append(msgspec.structs.replace(template, tools_present=present, edge_signatures=edges))
         for key, cause, mend in _template_faults(normalized[-1], tools):
@@ -131,9 +130,8 @@ def _template_faults(template: Template, tools: list[str]) -> Iterator[tuple[str
     elif prefix and prefix > len(template.required_tools):
         yield "call_order_prefix", "is longer than required_tools", "Lower it."
     for name in template.slots:
-        if not PLACEHOLDER.fullmatch(braced := f"{{{name}}}") and any(
-            braced in each for each in template.texts
-        ):
+        braced = f"{{{name}}}"
+        if not PLACEHOLDER.fullmatch(braced) and any(braced in text for text in template.texts):
             yield "slots", f"has `{name}`, which no placeholder can name", "Use only A to Z, digits and `_`."
     if not template.opening:
         yield "user_turn_templates", "is missing", "Add the user's opening message, by language."

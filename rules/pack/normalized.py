@@ -26,11 +26,9 @@ def normalized_files(pack: Pack) -> dict[str, bytes]:
         "task_templates_normalized.yaml": _yaml_file(list(templates)),
         "validation_cases_normalized.yaml": _yaml_file(pack.nodes["validation_cases"].plain() or []),
     }
-    return (
-        files | {"held_out_normalized.json": json_file(pack.held_out.normalized())}
-        if pack.held_out
-        else files
-    )
+    if pack.held_out:
+        files["held_out_normalized.json"] = json_file(pack.held_out.normalized())
+    return files
 
 
 def oracle_code(pack: Pack, snapshot: Snapshot, objects: Objects, *, with_reserved_rows: bool) -> Code:
@@ -41,11 +39,9 @@ def oracle_code(pack: Pack, snapshot: Snapshot, objects: Objects, *, with_reserv
     }
     files = {name: file for name, file in objects.get(snapshot.files).files.items() if name not in left_out}
     if pack.fixtures is not None:
-        visible = (
-            pack.held_out.visible(pack.fixtures)
-            if pack.held_out and not with_reserved_rows
-            else pack.fixtures
-        )
+        visible = pack.fixtures
+        if pack.held_out and not with_reserved_rows:
+            visible = pack.held_out.visible(visible)
         original, rewritten = files[roles["fixtures"]], objects.put_file(msgspec.json.encode(visible))
         files = {name: rewritten if file == original else file for name, file in files.items()}
     return Code.of(objects.put_tree(files), roles)

@@ -31,10 +31,15 @@ def listed_values(tool: Json, name: str) -> list[Any]:
         parts = applied(parameters_of(tool), property_of(tool, name))
     except BadReference:
         return []
-    written = (part.get("enum", [part["const"]] if "const" in part else None) for part in parts)
-    lists = [each if isinstance(each, list) else [] for each in written]
+    lists = list(map(_listed, parts))
     values = lists[0] if lists and lists[0] else [value for each in lists for value in each]
     return list({canonical(value): value for value in values}.values())
+
+
+def _listed(schema: Json) -> list[Any]:
+    if "enum" in schema:
+        return schema["enum"] if isinstance(schema["enum"], list) else []
+    return [schema["const"]] if "const" in schema else []
 
 
 def mutates(tool: Json) -> bool:

@@ -116,7 +116,8 @@ def outdated(directory: Path, stages: list[str], files: dict[str, File]) -> Iter
 def _faults(
     folder: Path, manifest: Json, link: Json, parent: Json | None, identity: dict[str, str]
 ) -> Iterator[str]:
-    if (manifest["contract"], manifest["stage"], value_hash(manifest)) != (CONTRACT, *link.values()):
+    actual = {"stage": manifest["stage"], "checkpoint_id": value_hash(manifest)}
+    if manifest["contract"] != CONTRACT or actual != link:
         yield "has an altered manifest"
     if manifest["parent"] != parent:
         yield "does not follow the checkpoint before it"

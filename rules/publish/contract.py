@@ -16,6 +16,8 @@ from rules.tables import ROWS_PER_GROUP, arrow_schema
 
 Locate = Callable[[str], Path | None]  # From a file's name in a publication.
 
+_SCAN = stage_file("held_out_scan.json")
+
 
 def column(path: Path, name: str) -> list[Any]:
     values: list[Any] = pq.ParquetFile(path).read([name])[name].to_pylist()
@@ -40,33 +42,34 @@ def breaches(locate: Locate, *, are_identical: bool) -> Iterator[tuple[str, str]
     """Each is a file's name and what is wrong with it. Identical files need no comparison."""
     paths = {name: path for name in (RAW, PUBLISHED) if (path := locate(name))}
     raw_ids, published_ids = _decided(locate)
+    has_policy = locate(_SCAN) is not None
     faults = [
         (name, fault)
         for name, ids in ((RAW, raw_ids), (PUBLISHED, published_ids))
-        for fault in _table_faults(paths[name], ids, locate(stage_file("held_out_scan.json")) is not None)
+        for fault in _table_faults(paths[name], ids, has_policy)
     ]
     yield from faults
     if not set(published_ids) <= set(raw_ids):
         yield PUBLISHED, "has rows that are not in the raw table"
-    elif not (faults or are_identical) and not _agree(
-        paths[PUBLISHED], rows_by_id(paths[RAW], published_ids)
-    ):
+    elif faults or are_identical:
+        return
+    elif not _agree(paths[PUBLISHED], rows_by_id(paths[RAW], published_ids)):
         yield PUBLISHED, "has a row that differs from its raw row"
 
 
 def _decided(locate: Locate) -> tuple[list[str], list[str]]:
-    def where(table: str, flag: str) -> list[str] | None:
-        if (path := locate(stage_file(f"{table}.parquet"))) is None:
-            return None
-        return list(compress(column(path, "task_id"), column(path, flag)))
+    """The ids that the raw table and the published one should hold."""
 
-    raw = where("replay_validated_tasks", "valid") or []
+    def flagged(path: Path | None, flag: str) -> list[str]:
+        return list(compress(column(path, "task_id"), column(path, flag))) if path else []
+
+    raw = flagged(locate(stage_file("replay_validated_tasks.parquet")), "valid")
     if balanced := locate(stage_file("balanced_tasks.parquet")):
         ranks = zip(column(balanced, "selection_rank"), column(balanced, "task_id"), strict=True)
         return raw, [task_id for _, task_id in sorted(each for each in ranks if each[0] is not None)]
-    kept = where("surface_validated_tasks", "accepted")
-    allowed = set(where("rendered_conversations", "accepted") or () if kept is None else kept)
-    if scan := locate(stage_file("held_out_scan.json")):
+    checked = locate(stage_file("surface_validated_tasks.parquet"))
+    allowed = set(flagged(checked or locate(stage_file("rendered_conversations.parquet")), "accepted"))
+    if scan := locate(_SCAN):
         allowed -= {each["task_id"] for each in json.loads(scan.read_bytes())["reserved_arguments"]}
     return raw, [task_id for task_id in raw if task_id in allowed]
 

@@ -6,6 +6,7 @@ from typing import get_args
 import msgspec
 
 from rules.canonical import Json, content_hash
+from rules.config.blocks import Settings
 from rules.config.loading import Recipe
 from rules.generate.prepare import Compiled, Prepared
 from rules.pack.formats import TurnPolicy
@@ -32,7 +33,7 @@ def describe_inputs(recipe: Recipe, prepared: Prepared, pack: Tree) -> Json:
         "oracle_clock": settings.oracle_runtime.clock,
         "lineage_policy": settings.lineage.policy,
         "judge_advisory": settings.lineage.judge_advisory,
-        "generation_mode": _generation_mode(recipe),
+        "generation_mode": _generation_mode(settings),
         "generation_config_hash": recipe.written_hash,
         "resolved_config_hash": recipe.resolved_hash,
         "pack": {
@@ -108,11 +109,8 @@ def bias_applicability(templates: list[Compiled], holds_out: bool, objects: Obje
     traits = [objects.get(template.traits) for template in templates]
     batches = (batch for template in templates for batch in objects.get(template.plan).batches)
     policies = {each.turn_policy for each in traits}
-    policies |= (
-        {"multi_tool"}
-        if "multi_tool" in policies or any(len(batch.calls) > 1 for batch in batches)
-        else set()
-    )
+    if any(len(batch.calls) > 1 for batch in batches):
+        policies.add("multi_tool")
     has_distractor = any(set(each.tools_present) - set(each.required_tools) for each in traits)
     entries = [
         ("B7", holds_out, "nothing is held out"),
@@ -138,14 +136,12 @@ def merged(sections: Iterable[Json]) -> Json:
     return whole
 
 
-def _generation_mode(recipe: Recipe) -> str:
-    if recipe.settings.is_smoke_run:
+def _generation_mode(settings: Settings) -> str:
+    if settings.is_smoke_run:
         return "smoke_no_publication"
-    return (
-        "template_plus_paraphrase"
-        if recipe.settings.surface_generation.model_paraphrase_enabled
-        else "template_only"
-    )
+    if settings.surface_generation.model_paraphrase_enabled:
+        return "template_plus_paraphrase"
+    return "template_only"
 
 
 def _table(name: str, file: File) -> Json:

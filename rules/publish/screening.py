@@ -36,10 +36,11 @@ class Tally(Struct):
         total = cls()
         for tally in tallies:
             for name in cls.__struct_fields__:
-                sum_so_far = getattr(total, name)
-                (sum_so_far.extend if isinstance(sum_so_far, list) else sum_so_far.update)(
-                    getattr(tally, name)
-                )
+                whole, part = getattr(total, name), getattr(tally, name)
+                if isinstance(whole, Counter):
+                    whole.update(part)
+                else:
+                    whole.extend(part)
         return total
 
 
@@ -61,7 +62,8 @@ class Screen(Rule[Ref[Tally]], frozen=True):
                 is_clear = scan is None or scan.clears(task, trace, replay)
                 reason = _wording_fault(surface, assessments[index] if assessments else None)
                 reason = reason or (None if is_clear else RESERVED_ARGUMENT)
-                tally.withheld += [task.task_id] if reason else []
+                if reason:
+                    tally.withheld.append(task.task_id)
             if reason:
                 tally.drops[reason] += 1
         return work.put(tally)

@@ -44,11 +44,8 @@ def _at_odds(directory: Path, manifest: Json, present: dict[str, str]) -> Faults
     )
     for name, section, count in ((RAW, "raw", "replay_passed"), (PUBLISHED, "published", "published")):
         declared, rows = manifest["publication"][section], len(column(directory / name, "task_id"))
-        if (declared["content_hash"], declared["rows"], manifest["stage_counts"][count]) != (
-            listed[name],
-            rows,
-            rows,
-        ):
+        counts = {declared["rows"], manifest["stage_counts"][count]}
+        if declared["content_hash"] != listed[name] or counts != {rows}:
             yield name, "does not have the hash and row count that the manifest declares"
     claims = {"pack_id": manifest["pack"]["pack_id"], "pack_version": manifest["pack"]["version"]}
     for name, value in (claims | {key: manifest[key] for key in ("tier", "gold_eligible")}).items():
