@@ -14,7 +14,9 @@ from rules.documents.typed import Count, Seconds
 Fault = tuple[str, str, str]
 
 BUILT_IN_STYLES = 20
-_SECRET_VALUE = re.compile(r"(sk-|hf_|nvapi-|ghp_|Bearer )[\w.-]+\Z|\w+://[^/]*@")
+_SECRET_VALUE = re.compile(  # A key, or a URL with one before its host or in its query.
+    r"(sk-|hf_|nvapi-|ghp_|Bearer )[\w.-]+\Z|\w+://[^/]*@|[^\s?]+\?\S*(?i:key|token|secret)="
+)
 _SECRET_NAMES = {"api_key", "apikey", "authorization", "bearer_token", "password", "secret", "token"}
 _SECRET_ENDINGS = ("_api_key", "_password", "_secret", "_access_token", "_auth_token")
 

@@ -10,6 +10,13 @@ from rules.models.journal import Journal
 from store.local import Store
 from store.replies import Replies
 
+# How the code of an error in each file begins.
+CODES = {
+    CANDIDATE_CACHE: "eval_candidate_cache",
+    JUDGE_CACHE: "eval_candidate_cache",
+    TOOL_CACHE: "eval_tool_trace_cache",
+}
+
 
 @dataclass(frozen=True)
 class Caches:
@@ -29,15 +36,13 @@ def open_caches(config: EvalConfig, store: Store, *, fresh: bool) -> Iterator[Ca
     keeps_episodes = is_real and settings.outputs.cache_tool_results and settings.eval.is_executable
     with ExitStack() as stack:
 
-        def journal(
-            name: str, key_field: str = "request_hash", code: str = "eval_candidate_cache"
-        ) -> Journal:
-            return stack.enter_context(closing(Journal(config.output_dir / name, key_field, code)))
+        def journal(name: str, key_field: str = "request_hash") -> Journal:
+            return stack.enter_context(closing(Journal(config.output_dir / name, key_field, CODES[name])))
 
         yield Caches(
             journal(CANDIDATE_CACHE) if keeps_replies else None,
             journal(JUDGE_CACHE) if keeps_replies and settings.scoring.judge else None,
-            journal(TOOL_CACHE, "trace_key", "eval_tool_trace_cache") if keeps_episodes else None,
+            journal(TOOL_CACHE, "trace_key") if keeps_episodes else None,
             Replies(store) if keeps_replies else None,
             fresh,
         )

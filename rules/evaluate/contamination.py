@@ -131,5 +131,5 @@ def _objections(clearance: Clearance, settings: Settings) -> Iterator[Problem]:
             )
             yield Problem(where, cause, mend, "eval_contamination_candidate_exposed")
         elif collision.finding == "unknown" and settings.publication.requested:
-            mend = "Pin both models' weights so that they can be told apart, or do not request publication."
+            mend = "Do not request publication. If they are two models of one name, pin the weights of both."
             yield Problem(where, f"may be {what}", mend, "eval_contamination_unresolved")

@@ -1,9 +1,10 @@
 """An evaluation's directory. A finished result in it stands until a rescoring has run to its end."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from shutil import copyfile
 from typing import Self
 
@@ -11,7 +12,7 @@ import msgspec
 
 from rules.canonical import Json
 from rules.evaluate import names
-from rules.evaluate.caches import Caches, open_caches
+from rules.evaluate.caches import CODES, Caches, open_caches
 from rules.evaluate.config import EvalConfig
 from rules.evaluate.reports import Stamp, failure_report
 from rules.evaluate.source import Source
@@ -48,15 +49,9 @@ class Folder(ExitStack):
         if self._view.is_sealed and not holds_own_hash(self._manifest, "manifest_hash"):
             path, mend = self._root / names.EVAL_MANIFEST, "Restore it, or delete it and add --rescore."
             raise Error.at(path, "was altered", mend, status=SOURCE, code=INVALID)
-        for listed in self._manifest.get("artifacts", {}).values():
-            path = self._root / listed["file"]
-            if path.name in names.CACHES and path.exists() and not is_as_listed(path, listed):
-                code = f"eval_{'tool_trace' if path.name == names.TOOL_CACHE else 'candidate'}_cache_invalid"
-                cause, mend = (
-                    "is not what the manifest beside it lists",
-                    "Restore it, or use a new directory.",
-                )
-                raise Error.at(path, cause, mend, status=SOURCE, code=code)
+        if name := self._altered(names.CACHES):
+            cause, mend = "is not what the manifest beside it lists", "Restore it, or use a new directory."
+            raise Error.at(self._root / name, cause, mend, status=SOURCE, code=f"{CODES[name]}_invalid")
         with open_caches(self._config, self._store, fresh=fresh) as caches:
             yield caches
 
@@ -64,12 +59,10 @@ class Folder(ExitStack):
         """A replay keeps that of the finished evaluation here. Any other run over one needs `rescore`."""
         if self.is_finished and not self._config.envelope.dry_run:
             is_same = self._report.get("eval_config_hash") == self._config.hash
-            if not (self._rescore or is_same):
-                raise self._conflict("of another config or benchmark")
-            if not (self._rescore or all(candidate.pin for candidate in self._config.settings.candidates)):
-                raise self._conflict("of a model whose weights are not pinned, and may have changed since")
-            with suppress(msgspec.ValidationError):
-                if is_same:
+            if not self._rescore:
+                self._refuse_all_but_a_replay(is_same)
+            if is_same:
+                with suppress(msgspec.ValidationError):
                     return msgspec.convert(self._report, Stamp)
         run_id = f"eval-{self._began:%Y%m%dT%H%M%S%fZ}-{uuid.uuid4().hex}"
         return Stamp(run_id, self._began.isoformat(timespec="microseconds"))
@@ -93,11 +86,8 @@ class Folder(ExitStack):
             raise Error(*error.problems, status=max(error.status, SOURCE)) from None
 
     def finish(self, files: dict[str, File]) -> None:
-        if (
-            self.is_finished
-            and not self._rescore
-            and self._view.differing({names.REPORT: files[names.REPORT]})
-        ):
+        is_replay = self.is_finished and not self._rescore
+        if is_replay and self._view.differing({names.REPORT: files[names.REPORT]}):
             raise self._conflict("whose report differs from this run's")
         self._view.show({name: file for name, file in files.items() if name not in names.CACHES})
 
@@ -108,6 +98,22 @@ class Folder(ExitStack):
         objects = self._store.objects
         present = [path for name in names.CACHES if (path := self._root / name).exists()]
         return {path.name: objects.adopt(copyfile(path, objects.draft())) for path in present}
+
+    def _refuse_all_but_a_replay(self, is_same_config: bool) -> None:
+        if not is_same_config:
+            raise self._conflict("of another config or benchmark")
+        if not all(candidate.pin for candidate in self._config.settings.candidates):
+            raise self._conflict("of a model whose weights are not pinned, and may have changed since")
+        if name := self._altered(names.REWRITTEN):
+            raise self._conflict(f"whose {name} was altered")
+
+    def _altered(self, among: Container[str]) -> str | None:
+        """One of these files that is here, and is not what the manifest lists."""
+        for listed in self._manifest.get("artifacts", {}).values():
+            path: Path = self._root / listed["file"]
+            if path.name in among and path.exists() and not is_as_listed(path, listed):
+                return path.name
+        return None
 
     def _read(self, name: str) -> Json:
         with suppress(Error):

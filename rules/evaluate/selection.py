@@ -5,14 +5,17 @@ from collections import Counter
 from rules.documents.text import suggestion
 from rules.evaluate.settings import Eval
 from rules.evaluate.tasks import Labels
-from store.errors import Error
+from store.errors import Error, Problem, refuse
 
 
 def refuse_unknown_values(tasks: list[Labels], wanted: Eval) -> None:
+    problems = []
     for column, values in wanted.where.items():
         known = sorted({value for task in tasks for value in _values(task, column)})
         for value in sorted(set(values).difference(known)):
-            raise Error.at("eval.where", f"no task has the {column} `{value}`", suggestion(value, known))
+            cause = f"no task has the {column} `{value}`"
+            problems.append(Problem("eval.where", cause, suggestion(value, known)))
+    refuse(problems)
 
 
 def select(tasks: list[Labels], wanted: Eval, noun: str = "task") -> list[str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -109,7 +110,7 @@ class ChatClient:
             text = f"{type(error).__name__}: {error}"
         # Servers quote keys back. A dummy such as `x` would spoil a reply, and is no secret.
         if key and (status != 200 or len(key) >= 12):
-            text = text.replace(key, "<key>")
+            text = _spellings(key).sub("<key>", text)
         if status not in (200, None):
             text = f"HTTP {status}: {' '.join(text.split())[:_QUOTED]}"
         if status == 404:
@@ -146,6 +147,17 @@ def _read(response: httpx.Response, deadline: float) -> str:
         if time.monotonic() > deadline:  # httpx times each read, so a trickle would never end.
             raise httpx.ReadTimeout("timed out")
     return body.decode("utf-8-sig", errors="replace")
+
+
+@cache
+def _spellings(key: str) -> re.Pattern[str]:
+    """Some JSON encoders escape punctuation, such as the `/`, `+` and `=` of a key in base 64."""
+
+    def plain_or_escaped(mark: re.Match[str]) -> str:
+        backslashes = r"\\{0,3}"  # Each level of JSON within JSON adds some.
+        return f"{backslashes}(?:{re.escape(mark[0])}|(?i:u{ord(mark[0]):04x}))"
+
+    return re.compile(re.sub(r"\W", plain_or_escaped, key))
 
 
 def _backoff(body: bytes, retry: int) -> float:

@@ -15,10 +15,8 @@ _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_b
 _TRUNCATED = ("length", "content_filter", "max_tokens", "max_output_tokens", "model_length")
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")  # By the server, not by the model.
 _REJECTED = "rejected"
-# How llama.cpp, Ollama and Groq say that the model wrote a call which they cannot parse.
-_REJECTION = re.compile(
-    r"HTTP [45]00: .*(Failed to parse input at pos|error parsing tool call|tool_use_failed)"
-)
+# How llama.cpp and Ollama say that the model wrote a call which they cannot parse.
+_REJECTION = re.compile(r"HTTP [45]00: .*(Failed to parse input at pos|error parsing tool call)")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_NAME = 64
 

@@ -33,6 +33,16 @@ def test_a_rerun_of_pinned_weights_sends_nothing_and_changes_nothing(own_exam):
     assert contents(own_exam) == before
 
 
+def test_a_replay_does_not_paper_over_an_altered_results_table(own_exam):
+    exam, options = own_exam, PINNED | {"mode": "trace", "limit": 1}
+    exam.run(**options)
+    before = contents(exam)
+    (exam.out / "eval_task_results.parquet").write_bytes(b"other results")
+    assert exam.refusal(again=True, **options) == (7, "eval_artifact_invalid")
+    exam.again(rescore=True, **options)
+    assert contents(exam) == before
+
+
 def test_only_the_same_pinned_weights_share_replies_across_directories(own_exam):
     exam, sent = own_exam, own_exam.run(mode="trace", **PINNED).model_requests
     assert exam.run(protocol="strict", **PINNED).model_requests == 0

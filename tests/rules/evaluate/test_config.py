@@ -139,6 +139,7 @@ def test_all_mistakes_are_placed_in_one_pass(config):
         ("TEST_KEY", "gsk_hunter2hunter2hunter2", "secret_in_eval_config"),
         ("run_manifest.json", "benchmark.parquet", "eval_config_path_invalid"),
         ("http://", "http://me:hunter2@", "secret_in_eval_config"),
+        ("/v1", "/v1?version=2&api-key=hunter2", "secret_in_eval_config"),
         ("1" * 40, "main", "candidate_revision_mutable"),
         ("enforce: true", "enforce: false", "eval_publication_policy_violation"),
         ("rules.md", "nowhere.md", "eval_config_path_invalid"),
@@ -163,6 +164,7 @@ def test_a_bad_config_is_refused_without_echoing_a_secret(config, old, new, code
     ("words", "said"),
     [
         (["--where", "category=claim"], "Did you mean `claims`?"),
+        (["--where", "category=claim,quote"], "Did you mean `quotes`?"),
         (["--where", "colour=red"], "eval.where"),
         (["--base-url", "localhost:8000"], "http://localhost:8000/v1"),
         (["--trials", "0"], "eval.trials"),

@@ -162,7 +162,7 @@ def test_a_made_up_name_goes_back_in_a_form_that_servers_take(exam):
     "response",
     [
         Response(500, {"error": {"message": "Failed to parse input at pos 0: <tool_call>{"}}),
-        Response(400, {"error": {"code": "tool_use_failed", "failed_generation": "<function=x"}}),
+        Response(500, {"error": {"message": "error parsing tool call: raw='{', err=unexpected end"}}),
     ],
 )
 def test_a_call_that_the_server_rejects_is_the_models_one_reply(exam, response):

@@ -60,3 +60,13 @@ def test_a_silent_server_is_left_at_the_time_limit():
 def test_a_reply_past_the_size_limit_is_refused():
     fault, _ = complete(Response(200, b" " * (MAX_REPLY + 1)))
     assert fault.is_malformed
+
+
+@pytest.mark.parametrize("quoted", ["ab/cd+ef0123=", r"ab\/cd\u002Bef0123\u003d", r"ab\\/cd+ef0123\\u003d"])
+def test_a_key_that_the_server_quotes_back_is_blanked_however_json_spells_it(monkeypatch, quoted):
+    monkeypatch.setenv("TEST_KEY", "ab/cd+ef0123=")
+    with ChatServer(lambda request: Response(400, f'"bad key {quoted}."'.encode())) as server:
+        client = ChatClient(server.url, "TEST_KEY", timeout_s=30, max_retries=0)
+        with closing(client), pytest.raises(NoReply) as caught:
+            client.complete(b"{}")
+    assert str(caught.value) == 'HTTP 400: "bad key <key>."'
