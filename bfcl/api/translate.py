@@ -145,7 +145,9 @@ class _Job:
             units=manifest["field_policy"]["unit_count"],
             model_requests=asker.client.requests,
             translation_id=run.id,
-            **{key: count for key, count in manifest["quality"].items() if key.endswith("_texts")},
+            distinct_texts=manifest["quality"]["distinct_texts"],
+            low_quality_texts=manifest["quality"]["low_quality_texts"],
+            untranslated_texts=manifest["quality"]["untranslated_texts"],
         )
         if push_to:
             result.pushed = push_run(self.store, push_to, run, self.progress)

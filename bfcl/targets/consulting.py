@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -22,6 +23,11 @@ from store.trust import distrusted_cache
 _CACHES = {"profile": "reference_profile", "paraphrase": "paraphrase", "surface_judge": "surface_judge"}
 
 
+class Answered(NamedTuple):
+    lists: list[Ref[Answers]]  # One for each list of questions.
+    fresh: list[str]  # The keys of those that the model itself was asked, sorted.
+
+
 @dataclass
 class Consultation:
     build: Build
@@ -31,18 +37,10 @@ class Consultation:
     is_fatal: bool  # Whether an unusable answer stops the build.
 
     def forecast(self, unknown: int = 0) -> dict[str, Answer]:
-        """The answers so far. Counts what a build would send, and gives the store what only the cache has."""
-        replies, keys = self._replies, {key for key, _ in self._keyed(*self.questions) if key}
-        known = recorded(replies, keys, is_fatal=self.is_fatal)
-        if (missing := keys - known.keys()) and (path := self._path) and path.exists():
-            with closing(RoleCache(path)) as cache:
-                for key in missing:
-                    answer = cache.answer(key, is_fatal=self.is_fatal)
-                    if answer and not self._is_distrusted(key, answer):
-                        known[key] = answer
-                        replies.put(key, msgspec.json.encode(answer))
-                    elif refusal := cache.noted(key, "refused"):
-                        replies.put(fault_key(key, "refused"), msgspec.json.encode(refusal))
+        """The answers so far. Counts what a build would send, with `unknown` questions yet to be made."""
+        keys = {key for key, _ in self._keyed(*self.questions) if key}
+        known = recorded(self._replies, keys, is_fatal=self.is_fatal)
+        known |= self._adopt(keys - known.keys())
         self.build.model_requests[self.model.role] = len(keys) - len(known) + unknown
         return known
 
@@ -52,8 +50,7 @@ class Consultation:
         lists = ([known.get(key or "") for key, _ in self._keyed(ref)] for ref in self.questions)
         return [self._put(answers) if all(answers) else None for answers in lists]
 
-    def answers(self, stage: str) -> tuple[list[Ref[Answers]], set[str]]:
-        """For each list of questions its answers, and the keys of those that the model itself was asked."""
+    def answers(self, stage: str) -> Answered:
         self.forecast()
         scheduler = self.build.scheduler
         asking = scheduler.start(
@@ -73,8 +70,8 @@ class Consultation:
             pinned = {"content_hash": prefix_hash(path, size := path.stat().st_size), "bytes": size}
             self.build.sections.append({"artifacts": {path.stem: pinned}})
         if not (evidence := asking.record and asking.record.evidence):
-            return answers, set()
-        return answers, set(self.build.objects.get(Ref(evidence.digest, dict[str, list[str]]))["asked"])
+            return Answered(answers, [])
+        return Answered(answers, self.build.objects.get(Ref(evidence.digest, dict[str, list[str]]))["asked"])
 
     @property
     def _replies(self) -> Replies:
@@ -88,6 +85,21 @@ class Consultation:
     def _keyed(self, *questions: Ref[Questions]) -> Iterator[tuple[str | None, Question | None]]:
         for each in (question for ref in questions for question in self.build.objects.get(ref)):
             yield each.key(self.model, self.prompt) if each else None, each
+
+    def _adopt(self, keys: set[str]) -> dict[str, Answer]:
+        """Give the store what the cache has of these."""
+        if not (keys and (path := self._path) and path.exists()):
+            return {}
+        replies, adopted = self._replies, {}
+        with closing(RoleCache(path)) as cache:
+            for key in keys:
+                answer = cache.answer(key, is_fatal=self.is_fatal)
+                if answer and not self._is_distrusted(key, answer):
+                    adopted[key] = answer
+                    replies.put(key, msgspec.json.encode(answer))
+                elif refusal := cache.noted(key, "refused"):
+                    replies.put(fault_key(key, "refused"), msgspec.json.encode(refusal))
+        return adopted
 
     def _merged(
         self, cache: RoleCache, questions: Ref[Questions], answers: Ref[Answers], origin: Origin

@@ -7,19 +7,20 @@ import msgspec
 
 from bfcl.targets.context import Build
 from bfcl.targets.pack import oracle, prepared
-from rules.canonical import Json
 from rules.pack.snapshot import fingerprint
 from rules.publish.exports.berkeley_oracle import LeaveOut, ShipOracle
 from rules.publish.exports.bfcl_eval import LEFT_OUT, BfclEval
 from rules.publish.exports.bfcl_json import BfclJson
+from rules.publish.exports.census import Census
 from rules.publish.exports.folders import FOLDER, REPORT, Written
 from rules.publish.exports.huggingface import HuggingFace, Provenance
 from rules.publish.exports.nemo_evaluator_adapter import NemoEvaluatorAdapter
 from rules.publish.exports.nemo_evaluator_bundle import NemoEvaluatorBundle
-from rules.publish.exports.projection import FAULT_MEND, Census, Project, Projection
-from rules.publish.exports.read_back import ReadBackExport, report
+from rules.publish.exports.projection import Project, Projection
+from rules.publish.exports.read_back import ReadBackExport
 from rules.publish.exports.reserved import FindReservedRows, Reserved, refuse_sightings
-from rules.publish.exports.rows import VERSION
+from rules.publish.exports.rows import FAULT_MEND
+from rules.publish.exports.validation_report import manifest_section, report
 from rules.tables import ROWS_PER_GROUP
 from store.errors import FAILURE, Problem, refuse
 from store.objects import File
@@ -34,11 +35,7 @@ def export(build: Build, benchmark: File) -> None:
     if not (names := build.settings.exports.enabled):
         return
     scheduler, projection = build.scheduler, _project(build, benchmark)
-    # Every other export restates tool results.
-    restating = [name for name in names if name != "bfcl_eval"]
-    if (reserved := _reserved(build)) and _backend_has_reserved_rows(build) and restating:
-        scans = [scheduler.start(_STAGE, FindReservedRows(each, reserved)) for each in projection.slices]
-        refuse_sightings((each for found in scheduler.gather(scans) for each in found), restating)
+    _refuse_reserved_rows(build, projection, names)
     written = scheduler.map(_STAGE, {name: _WRITERS[name](build, projection) for name in names})
     findings = scheduler.map(
         _STAGE, {name: ReadBackExport(name, written[name], projection) for name in names}
@@ -52,7 +49,16 @@ def export(build: Build, benchmark: File) -> None:
             build.notes.append(
                 f"{FOLDER}/{name} has {each.rows:,} tasks. Its {LEFT_OUT} lists the rest: {lacking}."
             )
-    build.sections.append({"exports": _manifest_section(summary, file)})
+    build.sections.append({"exports": manifest_section(summary, file)})
+
+
+def _refuse_reserved_rows(build: Build, projection: Projection, names: list[str]) -> None:
+    restating = [name for name in names if name != "bfcl_eval"]  # It alone holds no tool result.
+    if (reserved := _reserved(build)) and _backend_has_reserved_rows(build) and restating:
+        scans = [
+            build.scheduler.start(_STAGE, FindReservedRows(each, reserved)) for each in projection.slices
+        ]
+        refuse_sightings((each for found in build.scheduler.gather(scans) for each in found), restating)
 
 
 def _bfcl_eval(build: Build, projection: Projection) -> BfclEval:
@@ -97,15 +103,3 @@ def _project(build: Build, benchmark: File) -> Projection:
     parts = build.scheduler.map(_STAGE, {f"exports#{group}": Project(benchmark, group) for group in groups})
     slices, censuses = zip(*parts.values(), strict=True)
     return Projection(benchmark.content_hash, list(slices), Census.total(censuses))
-
-
-def _manifest_section(summary: Json, file: File) -> Json:
-    restated = ("path", "rows", "content_hash", "equivalent")
-    return summary | {
-        "evaluated": True,
-        "validation_report": {"path": REPORT, "content_hash": file.content_hash},
-        "formats": {
-            name: {"enabled": True, "schema_version": VERSION} | {key: entry[key] for key in restated}
-            for name, entry in summary["formats"].items()
-        },
-    }

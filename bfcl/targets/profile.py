@@ -16,8 +16,8 @@ STAGE = "reference_profile"
 
 @node
 def samples(build: Build) -> Samples:
-    has_samples = build.request.samples is not None
-    return build.scheduler.run(STAGE, ReadSamples(build.request.samples, build.settings.seed * has_samples))
+    seed = build.settings.seed if build.request.samples else 0  # With no samples, a new seed reruns nothing.
+    return build.scheduler.run(STAGE, ReadSamples(build.request.samples, seed))
 
 
 @node
@@ -33,7 +33,7 @@ def profile(build: Build) -> Json:
 
 def _answers(consultation: Consultation) -> Ref[Answers]:
     try:
-        return consultation.answers(STAGE)[0][0]
+        return consultation.answers(STAGE).lists[0]
     except Unknown:  # A dry run can go on with a recorded answer, which the other roles' questions quote.
         if (answers := consultation.foreseen()[0]) is None:
             raise

@@ -8,6 +8,7 @@ from bfcl.targets.shards import Shard
 from bfcl.targets.surface import assessments
 from bfcl.targets.tasks import pipeline
 from rules.canonical import Json
+from rules.grouping import grouped
 from rules.publish.names import stage_file
 from rules.publish.screening import Screen, Tally
 from rules.quality.candidates import ListCandidates, Parts, Screened, kind_of
@@ -16,7 +17,6 @@ from rules.quality.duplicates import Deduplication
 from rules.quality.embeddings import Embed, Embedder, LocalModel, ServedModel, requests_due, signature
 from rules.quality.goals import Goals
 from rules.quality.labels import label_problems
-from rules.quality.row_classes import grouped
 from rules.quality.similarity import LinkRows, TextsToEmbed
 from store.digests import Ref
 from store.errors import FAILURE, refuse

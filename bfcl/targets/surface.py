@@ -20,7 +20,8 @@ from rules.quality.surface_judge import (
     AskForVerdicts,
     CacheUsage,
 )
-from rules.quality.surface_quality import Assessment, AssessSurfaces, QualityReport, SurfaceValidatedTasks
+from rules.quality.surface_quality import Assessment, AssessSurfaces
+from rules.quality.surface_reports import QualityReport, SurfaceValidatedTasks
 from store.digests import Ref
 from store.scheduler import Unknown
 
@@ -67,7 +68,7 @@ def _judged(build: Build, judge: Model, checked: Assessments) -> Assessments:
     }
     # Under a stage of its own, since it alone says what was cached and a checkpoint's key must not.
     usage = build.scheduler.start(
-        "model_usage", CacheUsage(list(asked.values()), judge, build.objects.put(sorted(fresh)))
+        "model_usage", CacheUsage(list(asked.values()), judge, build.objects.put(fresh))
     )
     build.emit("model_usage", {stage_file(JUDGE_USAGE): usage})
     return tasks.each(

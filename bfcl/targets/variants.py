@@ -46,7 +46,7 @@ class Paraphrases:
         """By the shard of their originals."""
         if self._model is None:
             return {}
-        answers, _ = self._consultation(self._model).answers(STAGE)
+        answers = self._consultation(self._model).answers(STAGE).lists
         return self._accepted(self._model, dict(zip(self.asked, answers, strict=True)))
 
     @cached_property

@@ -9,7 +9,7 @@ from rules.canonical import Json, canonical, content_hash, value_hash
 from rules.config.consistency import entries
 from rules.documents.text import decode_text, parse_json
 from rules.documents.typed import Text
-from rules.models.roles import Model, Question
+from rules.models.roles import Model, Question, Questions
 from rules.models.structured import closed_object
 from rules.tables import write_rows
 from store.digests import Ref
@@ -39,9 +39,12 @@ _FORBIDDEN = {
     "assertion_verdict",
     "backend_state",
     "expected_result",
+    "expected_tool_calls",
     "oracle_state",
+    "success_assertions",
+    "tool_calls",
+    "tools",
 }
-_FORBIDDEN |= {"expected_tool_calls", "success_assertions", "tool_calls", "tools"}
 
 
 class Message(Struct, frozen=True):
@@ -67,7 +70,7 @@ class Style(Struct, frozen=True):
 class Samples(Struct, frozen=True):
     table: File
     languages: list[str]
-    question: Ref[list[Question | None]]
+    question: Ref[Questions]
 
 
 class ReadSamples(Rule[Samples], frozen=True):
@@ -88,7 +91,7 @@ class ReadSamples(Rule[Samples], frozen=True):
         shown = [{key: row[key] for key in ("language", "messages", "tags")} for row in rows]
         texts = {"type": "array", "items": {"type": "string"}}
         schema = closed_object(style_hints=texts | {"minItems": 1}, avoid=texts)
-        questions: list[Question | None] = [
+        questions: Questions = [
             Question({"profile_version": VERSION, "samples": shown}, schema, self.random_seed, {"avoid": []})
         ]
         return Samples(

@@ -5,9 +5,9 @@ from collections import Counter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rules.grouping import grouped
 from rules.quality.candidates import Candidates
 from rules.quality.goals import Goals, capped
-from rules.quality.row_classes import grouped
 from rules.quality.selection_model import SelectionModel
 
 _REUSE_LIMITS = ("max_exact_surface_reuse", "max_execution_case_reuse", "min_exact_surface_ratio")

@@ -1,84 +1,26 @@
-"""`balanced_tasks.parquet` and `dedup_balancing_report.json`."""
+"""`dedup_balancing_report.json`."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from functools import cache
-from itertools import islice
+from collections.abc import Iterable
 
 import msgspec
-import pyarrow as pa
 
 from rules.canonical import Json, canonical, sha256
+from rules.grouping import grouped
 from rules.quality.balancing import Choice
 from rules.quality.candidates import DIMENSIONS, Kind
+from rules.quality.decisions import CONTRACT_VERSION
 from rules.quality.goals import by_bucket, census, intents_by_category
-from rules.quality.row_classes import grouped
-from rules.quality.selection import DUPLICATE, QUOTA, Selection
+from rules.quality.selection import DUPLICATE, Selection
 from rules.quality.unmet_targets import Unmet
-from rules.tables import ROWS_PER_GROUP, Columns, arrow_schema, write_table
-from store.objects import File, Objects
 
-CONTRACT_VERSION = "1.0"
-
-COLUMNS: Columns = {
-    **dict.fromkeys(("task_id", "contract_version"), "string"),
-    **dict.fromkeys(("selected", "is_duplicate"), "bool"),
-    **dict.fromkeys(("duplicate_cluster_id", "representative_task_id"), "string"),
-    **dict.fromkeys(("drop_reason", "balance_dimension"), "string"),
-    "selection_rank": "int32",
-    "curator_cluster_id": "string",
-    "curator_is_duplicate": "bool",
-    "curator_predecessor_id": "string",
-    "curator_similarity_score": "float64",
-    **dict.fromkeys(("text_hash", "capability_signature", "language"), "string"),
-    "edge_signatures": ["string"],
-    **dict.fromkeys(DIMENSIONS, "string"),
-    **dict.fromkeys(("num_turns", "num_tool_calls"), "int32"),
-    "coverage_locked": "bool",
-    "representative_rank": "string",
-}
+_NOT_SETTINGS = ("coverage", "links", "embedding_signature")
 
 
-def write_decisions(objects: Objects, selection: Selection) -> File:
-    schema, rows = arrow_schema(COLUMNS), _rows(selection)
-    batches = iter(lambda: list(islice(rows, ROWS_PER_GROUP)), [])
-    return write_table(objects, schema, (pa.Table.from_pylist(batch, schema) for batch in batches))
-
-
-def _rows(selection: Selection) -> Iterator[Json]:
-    labels, text_hash = cache(msgspec.structs.asdict), cache(sha256)
-    covering: Counter[tuple[str, ...]] = Counter()
-    for kind, count in selection.published.items():
-        covering[kind.coverage] += count
-    for index, row in enumerate(selection.pool.rows):
-        kind, reason = selection.pool.kind(row), selection.drop_reason(index)
-        yield {
-            "task_id": row.task_id,
-            "contract_version": CONTRACT_VERSION,
-            "selected": reason is None,
-            "is_duplicate": index in selection.duplicates,
-            "drop_reason": reason,
-            "balance_dimension": selection.crowded_dimension(row) if reason == QUOTA else None,
-            "selection_rank": selection.selected.get(index),
-            "curator_is_duplicate": False,
-            "text_hash": text_hash(row.text),
-            "coverage_locked": reason is None and covering[kind.coverage] == 1,
-            **labels(kind),
-            **(_likeness(selection, index) if selection.deduplication else {}),
-        }
-
-
-def _likeness(selection: Selection, index: int) -> Json:
-    rows, cluster, link = selection.pool.rows, selection.clusters[index], selection.links[index]
-    return {
-        "duplicate_cluster_id": cluster.id,
-        "representative_task_id": cluster.id and rows[cluster.representative].task_id,
-        "curator_cluster_id": cluster.least_task_id,
-        "curator_is_duplicate": link is not None,
-        "curator_predecessor_id": link and rows[link.predecessor].task_id,
-        "curator_similarity_score": link and link.similarity,
-        "representative_rank": canonical(msgspec.structs.asdict(selection.ranks[index])),
-    }
+class _Fate(msgspec.Struct, frozen=True, gc=False):
+    template_id: str
+    drop_reason: str | None
+    is_duplicate: bool
 
 
 def describe_inputs(selection: Selection, input_hash: str) -> Json:
@@ -86,7 +28,7 @@ def describe_inputs(selection: Selection, input_hash: str) -> Json:
     deduplication, kinds = selection.deduplication, census(selection.pool)
     settings = msgspec.to_builtins(selection.goals)
     settings |= msgspec.structs.asdict(deduplication) if deduplication else {}
-    settings = {key: value for key, value in settings.items() if key not in ("coverage", "links")}
+    settings = {key: value for key, value in settings.items() if key not in _NOT_SETTINGS}
     return {
         "schema_version": "1.0",
         "contract_version": CONTRACT_VERSION,
@@ -99,7 +41,7 @@ def describe_inputs(selection: Selection, input_hash: str) -> Json:
         ),
         "lineage": {
             "settings": settings,
-            "embedding_signature": settings.pop("embedding_signature", None),
+            "embedding_signature": deduplication.embedding_signature if deduplication else None,
             "settings_hash": sha256(canonical(settings)),
             "projected_input_hash": input_hash,
             "effective_n_clusters": len({(kind.coverage, kind.capability_signature) for kind in kinds}),
@@ -110,7 +52,7 @@ def describe_inputs(selection: Selection, input_hash: str) -> Json:
 def describe_choice(selection: Selection, choice: Choice, unmet: list[Unmet]) -> Json:
     pool, goals = selection.pool, selection.goals
     fates = Counter(
-        (row.template_id, selection.drop_reason(index), index in selection.duplicates)
+        _Fate(row.template_id, selection.drop_reason(index), index in selection.duplicates)
         for index, row in enumerate(pool.rows)
     )
     whole = _summary(fates)
@@ -144,25 +86,22 @@ def describe_choice(selection: Selection, choice: Choice, unmet: list[Unmet]) ->
     }
 
 
-_Fates = Counter[
-    tuple[str, str | None, bool]
-]  # Rows by template, drop reason and whether they are duplicates.
-
-
-def _summaries(fates: _Fates, buckets: dict[str, str]) -> Json:
-    groups = grouped(fates, lambda fate: buckets[fate[0]])
+def _summaries(fates: Counter[_Fate], buckets: dict[str, str]) -> Json:
+    """`buckets` is by template."""
+    groups = grouped(fates, lambda fate: buckets[fate.template_id])
     return {name: _summary(Counter({fate: fates[fate] for fate in group})) for name, group in groups.items()}
 
 
-def _summary(fates: _Fates) -> Json:
+def _summary(fates: Counter[_Fate]) -> Json:
     reasons: Counter[str] = Counter()
-    for (_, reason, _), count in fates.items():
-        reasons.update({reason: count} if reason else {})
+    for fate, count in fates.items():
+        if fate.drop_reason:
+            reasons[fate.drop_reason] += count
     return {
         "input": fates.total(),
         "selected": fates.total() - reasons.total(),
         "dropped": reasons.total(),
-        "duplicates": sum(count for (_, _, is_duplicate), count in fates.items() if is_duplicate),
+        "duplicates": sum(count for fate, count in fates.items() if fate.is_duplicate),
         "drop_reason_counts": reasons,
     }
 

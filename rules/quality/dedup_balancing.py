@@ -34,7 +34,8 @@ class Balance(Rule[Balanced], frozen=True):
     def run(self, work: Work) -> Balanced:
         # Imported here, since a build that does not balance may lack HiGHS.
         from rules.quality.balancing import Conflict
-        from rules.quality.balancing_report import describe_choice, describe_inputs, write_decisions
+        from rules.quality.balancing_report import describe_choice, describe_inputs
+        from rules.quality.decisions import write_decisions
         from rules.quality.selection import Selection
         from rules.quality.unmet_targets import conflict_problem, unmet_problems, unmet_targets
 

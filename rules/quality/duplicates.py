@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from rules.canonical import canonical, sha256
+from rules.grouping import grouped
 from rules.quality.candidates import Candidate, Candidates
 from rules.quality.goals import Goals
-from rules.quality.row_classes import grouped
 from rules.quality.similarity import Link
 from store.digests import Ref
 

@@ -13,8 +13,8 @@ Weights = dict[str, Ref[bytes]]  # A model's files, by name.
 GRAPHS = ("onnx/model.onnx", "model.onnx")
 TOKENIZER = "tokenizer.json"
 POOLING = "1_Pooling/config.json"
+MODEL_KEY = "semantic_deduplication_config.model_identifier"
 
-_KEY = "semantic_deduplication_config.model_identifier"
 # A large graph keeps its tensors in files beside it.
 _PATTERNS = [*(f"{graph}*" for graph in GRAPHS), TOKENIZER, POOLING]
 
@@ -32,7 +32,7 @@ def snapshot_weights(config: Config, objects: Objects) -> Weights:
         folder = _downloaded(name, block.model_revision) or _download(config, name, block.model_revision)
     if not _is_complete(folder):
         cause = f"names {name}, which has no {TOKENIZER} with an {GRAPHS[0]} or {GRAPHS[1]}"
-        raise Error(config.problem(_KEY, cause, "Name an ONNX export, such as Xenova/all-MiniLM-L6-v2."))
+        raise Error(config.problem(MODEL_KEY, cause, "Name an ONNX export, such as Xenova/all-MiniLM-L6-v2."))
     paths = sorted(path for pattern in _PATTERNS for path in folder.glob(pattern) if path.is_file())
     return {str(path.relative_to(folder)): _stored(path, objects) for path in paths}
 
@@ -65,7 +65,7 @@ def _download(config: Config, name: str, revision: str | None) -> Path:
     except Exception as error:  # The hub's client raises those of whichever HTTP library it uses.
         cause = f"names {name}, which is no folder and could not be downloaded: {str(error).splitlines()[0]}"
         mend = "Check the name and the network, or name a folder that holds the model."
-        raise Error(config.problem(_KEY, cause, mend), status=FAILURE) from None
+        raise Error(config.problem(MODEL_KEY, cause, mend), status=FAILURE) from None
 
 
 def _stored(path: Path, objects: Objects) -> Ref[bytes]:

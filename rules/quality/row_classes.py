@@ -5,17 +5,14 @@ instead: where a group's rows are alike in all else, an earlier one can always s
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rules.grouping import grouped
 from rules.quality.candidates import Candidates
 from rules.quality.goals import Goals
-
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
 
 
 class RowClass(Struct, frozen=True, gc=False):
@@ -27,15 +24,6 @@ class RowClass(Struct, frozen=True, gc=False):
     cluster: int | None  # The position of its representative.
     is_representative: bool = False
     adds_text: bool = False  # Each of its rows is the first with its text.
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K | None]) -> dict[K, list[T]]:
-    """In order of first mention. Items without a key are left out."""
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        if (name := key(item)) is not None:
-            groups.setdefault(name, []).append(item)
-    return groups
 
 
 def row_classes(pool: Candidates, clusters: list[int | None], goals: Goals) -> dict[RowClass, list[int]]:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import accumulate, permutations
 from typing import TypeVar
 
+from rules.grouping import grouped
 from rules.quality.candidates import Candidates, Kind
 from rules.quality.goals import CALLS, Goals, quotas
 from rules.quality.integer_program import IntegerProgram, Terms, total
-from rules.quality.row_classes import RowClass, grouped, row_classes
+from rules.quality.row_classes import RowClass, row_classes
 
 K = TypeVar("K", bound=Hashable)
 

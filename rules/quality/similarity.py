@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from rules.grouping import grouped
 from rules.quality.candidates import Candidates, Parts
-from rules.quality.row_classes import grouped
 from store.digests import Ref
 from store.rule import Rule, Work
 

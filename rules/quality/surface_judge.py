@@ -108,10 +108,9 @@ def _results(answer: Answer, is_unclear_by_design: bool) -> tuple[Result, ...]:
         if answer.fault:
             return Result(check, "error", "surface_judge", _ERRORS[answer.fault])
         code = answer.response[check]["reason_code"]
-        is_excused = is_unclear_by_design and code == "ambiguous_reference"
-        return Result(
-            check, "not_applicable" if is_excused else "failed" if code else "passed", "surface_judge", code
-        )
+        if is_unclear_by_design and code == "ambiguous_reference":
+            return Result(check, "not_applicable", "surface_judge", code)
+        return Result(check, "failed" if code else "passed", "surface_judge", code)
 
     return tuple(map(result, RUBRIC))
 

@@ -6,9 +6,9 @@ from fractions import Fraction
 from msgspec import Struct
 
 from rules.config.blocks import TaskGeneration
+from rules.grouping import grouped
 from rules.quality.balancing import Conflict
 from rules.quality.goals import CALLS, MIX_KEYS, by_bucket
-from rules.quality.row_classes import grouped
 from rules.quality.selection import Selection
 from store.errors import Problem
 
@@ -106,14 +106,18 @@ def conflict_problem(selection: Selection, conflict: Conflict) -> Problem:
         return Problem("dedup_balancing", cause, f"Relax a limit, or lower {_TARGET}.", "conflicting_limits")
     limits = [f"{key} {getattr(selection.goals, key):g}" for key in keys]
     limits += [f"coverage ({_COVERAGE})"] if "coverage" in conflict.limits else []
-    cause = f"no {conflict.size:,} rows {'can' if conflict.is_proven else 'were found to'} satisfy "
-    cause, mend = cause + " together with ".join(limits), "Relax one of these limits"
+    together = " together with ".join(limits)
     if selection.uncovered:
         lost = [name for name, kind in selection.pool.kinds.items() if kind in selection.uncovered]
-        cause = f"no row of {', '.join(lost)} can satisfy {' together with '.join(limits)}"
+        cause = f"no row of {', '.join(lost)} can satisfy {together}"
         mend = "Raise the limit, or take these templates out of the pack"
-    elif conflict.feasible_size:
-        mend += f", or set {_TARGET} to {conflict.feasible_size}"
+    else:
+        cause = (
+            f"no {conflict.size:,} rows {'can' if conflict.is_proven else 'were found to'} satisfy {together}"
+        )
+        mend = "Relax one of these limits"
+        if conflict.feasible_size:
+            mend += f", or set {_TARGET} to {conflict.feasible_size}"
     block = (
         "task_generation" if keys[0] in TaskGeneration.__struct_fields__ else "semantic_deduplication_config"
     )

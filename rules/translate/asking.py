@@ -48,19 +48,22 @@ class Asker:
         if self._is_dry and not completion:
             raise NotRecorded(direction)
         try:
-            if not completion:
-                attempts = self.client.complete(canonical(request).encode())
-                completion = {"request_hash": key, "body": attempts[-1].text}
+            completion = completion or self._complete(key, request)
             reply = read_reply(completion["body"], [], {})
         except NoReply as fault:
             mend = "Check the server, then run the command again: the replies so far are kept."
             cause = f"gave no usable reply for {origin!r:.80}: {fault}"
             raise Error.at(self._base_url, cause, mend, status=ENDPOINT) from None
+        if self._is_dry:
+            return reply
         # Where the two differ the journal wins, so that a push shares what the release was made of.
-        if not self._is_dry and stored != (record := canonical(completion).encode()):
+        if stored != (record := canonical(completion).encode()):
             if journaled and record == self._replies.distrusted(key):
                 raise distrusted_cache(JOURNAL)
             self._replies.put(key, record)
-        if self._journal is not None and not (journaled or self._is_dry):
+        if self._journal is not None and not journaled:
             self._journal.put(completion, [("request", {"request_hash": key, "messages": messages[1:]})])
         return reply
+
+    def _complete(self, key: str, request: Json) -> Json:
+        return {"request_hash": key, "body": self.client.complete(canonical(request).encode())[-1].text}

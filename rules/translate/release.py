@@ -5,29 +5,25 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rules.canonical import Json, canonical, json_file, value_hash
-from rules.publish.contract import column
 from rules.publish.rows import COLUMNS
 from rules.tables import arrow_schema, write_table
 from rules.translate.config import TranslationConfig
-from rules.translate.fields import CHANGED_COLUMNS, FIELDS_CONTRACT, TOOL_DESCRIPTIONS, batches
+from rules.translate.fields import FIELDS_CONTRACT, batches
+from rules.translate.manifest import field_policy, findings, lineage
 from rules.translate.names import (
     BACKWARD,
-    CONTRACT,
     EVIDENCE,
     FORWARD,
     QUALITY,
     TRANSLATION_MANIFEST,
     table_name,
 )
-from rules.translate.outcomes import changed_fraction
 from rules.translate.settings import Metric, Settings
 from rules.translate.source import Source, Texts
-from rules.translate.tokens import TOKENS_CONTRACT
 from rules.translate.translator import Translated
 from store.objects import File, Objects
 
@@ -44,8 +40,8 @@ def write_release(
     files = {name: write_table(objects, arrow_schema(COLUMNS), localized)}
     for stem, columns in _evidence(source.language, outcomes, settings).items():
         files[EVIDENCE[stem]] = _for_each_unit(units, pa.table(columns), objects)
-    manifest = _lineage(config, source) | _findings(settings, texts, outcomes)
-    manifest["field_policy"] = _field_policy(settings) | {
+    manifest = lineage(config, source) | findings(settings, texts, outcomes)
+    manifest["field_policy"] = field_policy(settings) | {
         "field_paths_hash": paths_hash(batch["field_path"].to_pylist() for batch in batches(units)),
         "unit_count": texts.units.total(),
     }
@@ -59,7 +55,7 @@ def paths_hash(parts: Iterable[list[str]]) -> str:
     """The `value_hash` of one list, taken a part at a time."""
     hasher = hashlib.sha256(b"[")
     for number, part in enumerate(filter(None, parts)):
-        hasher.update(b"," * bool(number) + canonical(part)[1:-1].encode())
+        hasher.update((b"," if number else b"") + canonical(part)[1:-1].encode())
     hasher.update(b"]")
     return f"sha256:{hasher.hexdigest()}"
 
@@ -81,11 +77,8 @@ def _localized(source: Source, outcomes: dict[str, Translated], language: str, u
 def _evidence(language: str, outcomes: dict[str, Translated], settings: Settings) -> dict[str, Json]:
     """By table, its columns, with a row for each distinct text."""
     done = outcomes.values()
-    texts, there, back = (
-        [*outcomes],
-        [each.translation for each in done],
-        [each.backtranslation for each in done],
-    )
+    texts = list(outcomes)
+    there, back = [each.translation for each in done], [each.backtranslation for each in done]
     source, target = ([each] * len(texts) for each in (language, settings.target_language))
     quality: Json = {"source_text": texts, "translation": there, "backtranslation": back}
     for number, metric in enumerate(settings.backtranslation_quality_metrics):
@@ -111,73 +104,6 @@ def _for_each_unit(units: Path, by_text: Any, objects: Objects) -> File:
         for batch in batches(units)
     )
     return write_table(objects, schema, tables)
-
-
-def _lineage(config: TranslationConfig, source: Source) -> Json:
-    model, task_ids = config.settings.model, column(source.table, "task_id")
-    tasks = {"task_ids_hash": value_hash(task_ids)}
-    return tasks | {
-        "schema_version": "1.0",
-        "translation_contract": CONTRACT,
-        "source_run_id": source.manifest["run_id"],
-        "source_run_manifest_content_hash": source.manifest_hash,
-        "source_benchmark_content_hash": source.table_hash,
-        "source_oracle_pack": {
-            key: source.manifest["pack"][key] for key in ("pack_id", "version", "content_hash")
-        },
-        "source_language": source.language,
-        "language": config.settings.target_language,
-        "model": model.identity
-        | {"config_hash": value_hash([model.identity, model.inference_parameters.fields])},
-        "contamination": tasks
-        | {
-            "role": "translator",
-            "scope": "all_translated_rows",
-            "task_count": len(task_ids),
-            "model_canonical_id": model.identity["canonical_id"],
-        },
-    }
-
-
-def _findings(settings: Settings, texts: Texts, outcomes: dict[str, Translated]) -> Json:
-    localization, validation = settings.localization, settings.localization.validation
-    return {
-        "protected_tokens": {
-            "contract": TOKENS_CONTRACT,
-            "occurrences": texts.occurrences,
-            "fields_with_tokens": texts.fields_with_tokens,
-        },
-        "quality": {
-            "backtranslation": True,
-            "metrics": msgspec.to_builtins(settings.backtranslation_quality_metrics),
-            "row_filtering": False,
-            "distinct_texts": len(outcomes),
-            "low_quality_texts": sum(not all(each.passes) for each in outcomes.values()),
-            "untranslated_texts": sum(each.is_echo for each in outcomes.values()),
-        },
-        "localization_validation": {
-            "contract": "bfcl-localization-validation/1.0",
-            "model_role": "translator",
-            "deterministic_fixes": msgspec.to_builtins(localization.deterministic_fixes),
-            "minimum_changed_fraction": validation.minimum_changed_fraction,
-            "changed_fraction": changed_fraction(texts, outcomes),
-            "forbidden_patterns": localization.response_guards.patterns,
-            "required_script": validation.required_script,
-            "preserve_numbers": validation.preserve_numbers,
-            "executable_replay": "inherited_from_source",
-        },
-    }
-
-
-def _field_policy(settings: Settings) -> Json:
-    with_tools = settings.translate_tool_descriptions
-    return {
-        "flattening_contract": FIELDS_CONTRACT,
-        "preserved_fields": [name for name in COLUMNS if name not in CHANGED_COLUMNS]
-        + ["tools"] * (not with_tools),
-        "localized_fields": ["messages[].content", "intent", "metadata.language"]
-        + [TOOL_DESCRIPTIONS] * with_tools,
-    }
 
 
 def _listed(name: str, files: dict[str, File]) -> Json:

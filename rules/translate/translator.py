@@ -104,7 +104,8 @@ class Translator:
             said = (reply.content or "")[: 1000 + 4 * len(text)].strip() or "{}"
             messages += _message("assistant", said), _message("user", f"That reply {fault}. Try again.")
         shown = f"{(translation or reply.content or '')!r:.200}"
-        raise Unsound(f"its {'back' * (direction == 'backward')}translation {fault}: {shown}")
+        subject = "translation" if direction == "forward" else "backtranslation"
+        raise Unsound(f"its {subject} {fault}: {shown}")
 
     def _tidied(self, text: str) -> str:
         text = "\n".join(line.rstrip() for line in re.split("\r\n?|\n", text.strip()))

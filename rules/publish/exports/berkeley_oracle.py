@@ -81,11 +81,13 @@ class LeaveOut(Rule[Ref[dict[str, str]]], frozen=True):
     hides_rows: bool  # Whether that oracle lacks fixture rows that generation had.
 
     def run(self, work: Work) -> Ref[dict[str, str]]:
-        reasons, unreplayable = {}, "needs_held_out_fixtures" if self.hides_rows else "replay_differs"
+        reasons = {}
         with episodes(work, self.oracle) as oracle:
             for row in work.get(self.rows).rows():
-                if reason := _blind_spot(row) or (not _replays(row, oracle) and unreplayable):
+                if reason := _blind_spot(row):
                     reasons[row.task_id] = reason
+                elif not _replays(row, oracle):
+                    reasons[row.task_id] = "needs_held_out_fixtures" if self.hides_rows else "replay_differs"
         return work.put(reasons)
 
 

@@ -61,5 +61,7 @@ def _type(schema: Json) -> str:
         "object" if "properties" in schema else [_TYPES_OF_VALUES.get(type(each)) for each in values]
     )
     names = ({stated} if isinstance(stated, str) else set(stated)) - {"null", None}
-    name = "number" if names == {"integer", "number"} else names.pop() if len(names) == 1 else "any"
+    if names == {"integer", "number"}:
+        return _TYPE_NAMES["number"]
+    name = names.pop() if len(names) == 1 else "any"
     return _TYPE_NAMES.get(name, name)

@@ -29,10 +29,8 @@ class BfclJson(Rule[Written], frozen=True):
     projection: Projection
 
     def run(self, work: Work) -> Written:
-        cause, mend = (
-            "its name cannot be spelled as a Python call",
-            "Rename it, or turn exports.bfcl_json off.",
-        )
+        cause = "its name cannot be spelled as a Python call"
+        mend = "Rename it, or turn exports.bfcl_json off."
         called = self.projection.census.distinct("tools_called")
         unspellable = [name for name in called if not all(map(is_python_name, name.split(".")))]
         refuse((Problem(tool_place(name), cause, mend) for name in unspellable), FAILURE)

@@ -9,8 +9,9 @@ import yaml
 from msgspec import Raw, Struct
 
 from rules.canonical import Json
+from rules.publish.exports.census import Census
 from rules.publish.exports.folders import Written, write_lines
-from rules.publish.exports.projection import Census, Projection
+from rules.publish.exports.projection import Projection
 from rules.publish.exports.rows import Message, Row
 from store.objects import File
 from store.rule import Rule, Work

@@ -9,8 +9,8 @@ from rules.evaluate.tasks import Script
 from rules.generate.state_machine import plan_conversation
 from rules.pack.loading import load_pack
 from rules.pack.snapshot import Snapshot
+from rules.publish.exports.census import Census
 from rules.publish.exports.folders import Written, shipped
-from rules.publish.exports.projection import Census
 from store.rule import Rule, Work
 
 ADAPTER = "adapter.py"

@@ -8,8 +8,9 @@ import yaml
 from msgspec import Meta, Raw, Struct
 
 from rules.canonical import Json, json_file, sha256
+from rules.publish.exports.census import Census
 from rules.publish.exports.folders import Written, tree_hash, write_lines
-from rules.publish.exports.projection import Census, Projection
+from rules.publish.exports.projection import Projection
 from rules.publish.exports.rows import VERSION, Message, Row
 from rules.publish.names import PUBLISHED
 from store.objects import File

@@ -1,4 +1,4 @@
-"""Reading an export back against the rows, and the report of what that found."""
+"""Reading an export back against the rows."""
 
 import fnmatch
 import re
@@ -19,7 +19,7 @@ from rules.publish.exports.folders import FOLDER, Written, tree_hash
 from rules.publish.exports.formats import FORMATS, Format
 from rules.publish.exports.projection import Projection
 from rules.publish.exports.readers import OTHER, Line
-from rules.publish.exports.rows import VERSION, Row
+from rules.publish.exports.rows import Row
 from store.rule import Rule, Work
 
 T = TypeVar("T")
@@ -84,31 +84,6 @@ def read_back(name: str, files: Mapping[str, OnDisk], rows: Iterator[Row]) -> Fi
     content_hash = tree_hash({layout.hash_prefix + file: found.sha256 for file, found in files.items()})
     ordered = sorted(failures, key=lambda failure: (failure.task_id, failure.reason, failure.field or ""))
     return Finding(content_hash, ordered, damage)
-
-
-def report(projection: Projection, exports: Mapping[str, tuple[Written, Finding]]) -> Json:
-    formats = {
-        name: {
-            "schema_version": VERSION,
-            "format": name,
-            "format_schema_version": VERSION,
-            "path": f"{FOLDER}/{name}",
-            "rows": written.rows,
-            "content_hash": finding.content_hash,
-            "equivalent": not (finding.failures or finding.damage),
-            "failures": msgspec.to_builtins(finding.failures),
-        }
-        | ({"left_out": written.left_out} if written.left_out else {})
-        | ({"damage": dict(finding.damage)} if finding.damage else {})
-        for name, (written, finding) in exports.items()
-    }
-    return {
-        "schema_version": VERSION,
-        "benchmark_rows": projection.census.counts["rows"],
-        "benchmark_content_hash": projection.benchmark_hash,
-        "status": "passed" if all(each["equivalent"] for each in formats.values()) else "failed",
-        "formats": formats,
-    }
 
 
 class _Misshapen(NamedTuple):

@@ -248,8 +248,9 @@ def _groups(row: Row) -> list[_Group]:
         user_turn += message.role == "user"
         if size := len(message.tool_calls):
             first = row.expected_tool_calls[made]
-            indexes = list(range(made, made := made + size))
+            indexes = list(range(made, made + size))
             groups.append(_Group(first.turn_index, first.call_group, user_turn, size > 1, indexes))
+            made += size
     return groups
 
 
@@ -281,8 +282,10 @@ def _is_the_ground_truth(found: list[list[str]], row: Row) -> bool:
 def _parsed(spelled: str) -> tuple[str, list[tuple[str, str]]] | None:
     """A Python call's name, and its arguments as canonical JSON."""
     name, _, rest = spelled.partition("(")
+    if not rest.endswith(")"):
+        return None
     # Single arguments recur far more than calls do. A cut inside a string leaves pieces that do not parse.
-    for pieces in (_BEFORE_A_KEYWORD.split(rest[:-1]), [rest[:-1]]) if rest.endswith(")") else ():
+    for pieces in (_BEFORE_A_KEYWORD.split(rest[:-1]), [rest[:-1]]):
         with suppress(SyntaxError, ValueError, TypeError, RecursionError):
             return name, [argument for piece in pieces for argument in _keywords(piece)]
     return None

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rules.canonical import Json, canonical
+from rules.grouping import grouped
 from rules.pack.fixtures import rows_of
 from rules.pack.formats import HeldOutPolicy
 from rules.pack.held_out import HeldOut
@@ -65,12 +66,12 @@ class Reserved(Struct, frozen=True):
 
     def rows(self, work: Work) -> list[ReservedRow]:
         policy, fixtures = work.get(self.policy), json.loads(work.get(self.fixtures.content))
+        ids = {name: set(policy.declared.fixtures[name]) for name in policy.keys}
         return [
             ReservedRow(name, key, row)
             for name, key in policy.keys.items()
-            for ids in [set(policy.declared.fixtures[name])]
             for row in rows_of(fixtures, name) or ()
-            if str(row.get(key)) in ids
+            if str(row.get(key)) in ids[name]
         ]
 
     def hidden_from(self, fixtures: File, work: Work) -> File:
@@ -116,9 +117,7 @@ class FindReservedRows(Rule[list[Sighting]], frozen=True):
 
 def refuse_sightings(sightings: Iterable[Sighting], exports: list[str]) -> None:
     """These exports hold every task, so none can be left out. The published table shows the row as well."""
-    by_template: dict[str, list[Sighting]] = {}
-    for each in sightings:
-        by_template.setdefault(each.template_id, []).append(each)
+    by_template = grouped(sightings, lambda each: each.template_id)
     mend = (
         "Set policy.fixtures_in_backend_state to false, hold out the template too, "
         f"or turn off the exports that restate results: {', '.join(exports)}."

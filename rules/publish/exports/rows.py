@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 from rules.canonical import Json
 
 VERSION = "1.0"
+FAULT_MEND = "This is a fault in bfcl: please report it."
 
 
 class Function(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
@@ -97,5 +98,6 @@ class Row(Struct, gc=False):
                 turns.append(Turn(message, [], []))
             elif turns:
                 turns[-1].replies.append(message)
-                turns[-1].calls.extend(range(made, made := made + len(message.tool_calls)))
+                turns[-1].calls.extend(range(made, made + len(message.tool_calls)))
+                made += len(message.tool_calls)
         return turns

@@ -10,6 +10,7 @@ from rules.publish.exports.folders import FOLDER, REPORT
 from rules.publish.exports.formats import FORMATS
 from rules.publish.exports.projection import project
 from rules.publish.exports.read_back import OnDisk, descriptor_faults, read_back
+from rules.publish.exports.validation_report import restated
 from rules.publish.names import MANIFEST, PUBLISHED
 from store.disk import files_below
 
@@ -36,7 +37,8 @@ def export_faults(directory: Path, manifest: Json, present: dict[str, str]) -> I
 def bundle_faults(folder: Path) -> Iterator[tuple[str, str]]:
     """What can be known of a bundle that has left its publication."""
     files = _on_disk(folder)
-    return iter(list(FORMATS["nemo_evaluator_bundle"].misfits(files)) or descriptor_faults(files))
+    misfits = list(FORMATS["nemo_evaluator_bundle"].misfits(files))
+    yield from misfits or descriptor_faults(files)
 
 
 def _on_disk(folder: Path) -> dict[str, OnDisk]:
@@ -49,15 +51,14 @@ def _on_disk(folder: Path) -> dict[str, OnDisk]:
 
 
 def _restates(manifest: Json, report: Json, enabled: Json) -> bool:
-    def claims(summary: Json, formats: Json) -> object:
-        return [summary[key] for key in ("status", "benchmark_rows", "benchmark_content_hash")], {
-            name: [entry[key] for key in ("path", "rows", "content_hash", "equivalent")]
-            for name, entry in formats.items()
-        }
-
     section, listed = manifest["exports"], manifest["artifacts"]
     return (
-        claims(section, enabled) == claims(report, report["formats"])
+        all(section[key] == report[key] for key in ("status", "benchmark_rows", "benchmark_content_hash"))
+        and _claims(enabled) == _claims(report["formats"])
         and report["benchmark_content_hash"] == listed["benchmark_parquet"]["content_hash"]
         and section["validation_report"]["content_hash"] == listed["export_validation_report"]["content_hash"]
     )
+
+
+def _claims(formats: Json) -> Json:
+    return {name: restated(entry) for name, entry in formats.items()}

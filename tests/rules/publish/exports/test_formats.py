@@ -14,8 +14,9 @@ import bfcl
 from rules.canonical import canonical
 from rules.publish.exports.berkeley_tools import function_doc
 from rules.publish.exports.bfcl_eval import category_name
+from rules.publish.exports.census import Census
 from rules.publish.exports.nemo_evaluator_bundle import task_name
-from rules.publish.exports.projection import Census, project
+from rules.publish.exports.projection import project
 from rules.publish.exports.python_calls import spell
 from rules.publish.exports.rows import ExpectedCall
 from tests.support.exports import ALL_EXPORTS, only, records, rename
