@@ -40,15 +40,14 @@ def report(
         raise Error.at("sample", f"is {sample}", "Make it at least 1.")
     with open_archive(store) as archive:
         release = archive.release(subject)
-        is_evaluation = isinstance(release, Evaluation)
         # An incomplete evaluation has no manifest to verify, and its page says so.
-        if release.directory and (not is_evaluation or release.has(EVAL_MANIFEST)):
+        is_incomplete = isinstance(release, Evaluation) and not release.has(EVAL_MANIFEST)
+        if release.directory and not is_incomplete:
             verify(release.directory)
-        page = (
-            evaluation_page(release, sample)
-            if isinstance(release, Evaluation)
-            else benchmark_page(release, sample)
-        )
+        if isinstance(release, Evaluation):
+            page = evaluation_page(release, sample)
+        else:
+            page = benchmark_page(release, sample)
         path = Path(out or release.directory or ".")
         path = path / _NAME if path.is_dir() else path
         if path.suffix.lower() not in (".html", ".htm"):  # So a slip cannot overwrite a published file.

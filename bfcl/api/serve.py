@@ -18,9 +18,9 @@ from rules.oracle.interface import Describe, Description, Fault, Oracle, ask
 from rules.oracle.service import Service
 from rules.oracle.spec import Limits, OracleSpec
 from rules.pack.endpoint import PROTOCOL, is_loopback
+from rules.pack.layout import locate_pack
 from rules.pack.loading import load_pack
 from rules.pack.normalized import oracle_code
-from rules.pack.snapshot import locate_pack
 from store.errors import FAILURE, Error, Problem
 from store.objects import Objects
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from bfcl.api.workspace import DEFAULT_CONFIG, Overrides, StrPath, watchers
 from rules.config.loading import load_config
 from rules.oracle.outside import location
-from rules.pack.snapshot import IGNORED, locate
+from rules.pack.layout import IGNORED, locate
 from store.disk import files_below
 from store.errors import Error
 

@@ -17,7 +17,7 @@ from bfcl.targets.results import Built, Request
 from rules.config.loading import Config
 from rules.documents.text import read_file, suggestion
 from rules.oracle.outside import observe
-from rules.pack.snapshot import Layout, locate
+from rules.pack.layout import Layout, locate
 from rules.publish.names import MANIFEST, STAGES, is_built, stage_file
 from store.actions import Action
 from store.digests import Digest, Ref, encode

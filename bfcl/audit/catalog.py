@@ -50,13 +50,10 @@ def _own(release: Release, run: Run) -> Iterator[Entry]:
         yield Entry(ref.digest, "object")
     yield from _inputs(release, run)
     yield from _models(release)
-    yield from (Entry(source, "source", "partial" * _is_partial(release)) for source in release.sources)
+    is_partial = isinstance(release, Evaluation) and release.manifest.partial
+    yield from (Entry(source, "source", "partial" if is_partial else "") for source in release.sources)
     if isinstance(release, Evaluation):
         yield from (Entry(bare(each.aggregate_hash), "run") for each in release.manifest.candidates)
-
-
-def _is_partial(release: Release) -> bool:
-    return isinstance(release, Evaluation) and release.manifest.partial
 
 
 def _hashes(file: File, kind: str, label: str, members: list[int] | None = None) -> list[Entry]:
@@ -139,4 +136,5 @@ def _origins(publication: Publication) -> Iterator[tuple[str, str, str, list[str
         if task_id == base:
             shards[base] = f"{template_id}#{counts[template_id] // SHARD_SIZE}"
             counts[template_id] += 1
-        yield task_id, template_id, shards[base] + VARIANTS * (task_id != base), tools[template_id]
+        shard = shards[base] if task_id == base else shards[base] + VARIANTS
+        yield task_id, template_id, shard, tools[template_id]

@@ -49,11 +49,11 @@ class Causes:
         return changed_tasks(*self._releases, REPLAYS, "valid", "tool_results")
 
     def _follow_tools(self, publication: Publication, tools: set[str]) -> None:
-        templates, offered = tables.read(
-            publication, publication.table, "template_id", "tools_present"
-        ).columns
-        for name, place in {name: place for place, name in enumerate(templates.to_pylist())}.items():
-            self._by_template[name] += [f"tool {each}" for each in offered[place].as_py() if each in tools]
+        table = tables.read(publication, publication.table, "template_id", "tools_present")
+        one_row_of = {name: row for row, name in enumerate(table["template_id"].to_pylist())}
+        for name, row in one_row_of.items():
+            offered = table["tools_present"][row].as_py()
+            self._by_template[name] += [f"tool {each}" for each in offered if each in tools]
 
     def _follow_rows(self, publication: Publication, labels: set[str]) -> None:
         rows = [row for row in fixtures.keyed_rows(publication)[0] if fixtures.label(row) in labels]

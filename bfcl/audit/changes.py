@@ -10,7 +10,7 @@ from bfcl.audit.archive import Archive
 from bfcl.audit.causes import Causes
 from bfcl.audit.dependents import Dependent, dependent
 from bfcl.audit.inputs import InputChange, input_changes
-from bfcl.audit.releases import Release
+from bfcl.audit.releases import Evaluation, Release, Translation
 from bfcl.audit.rows import changed_columns
 from store.digests import digest_of_file
 
@@ -60,7 +60,8 @@ def compare_benchmarks(archive: Archive, before: Release, after: Release) -> Ben
         changed,
         len(new) - len(added) - len(changed),
         dict(Counter(name for each in changed for name in each.columns).most_common()),
-        *([each for kind, each in outdated if kind == wanted] for wanted in ("evaluation", "translation")),
+        outdated_scores=[each for kind, each in outdated if kind == Evaluation.kind],
+        outdated_translations=[each for kind, each in outdated if kind == Translation.kind],
     )
 
 

@@ -1,5 +1,6 @@
 """What depends on an input: published tasks, and the runs that hold, translate or score them."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import dropwhile, pairwise
 from typing import TYPE_CHECKING
@@ -59,16 +60,9 @@ def dependents(archive: Archive, hits: list[Hit]) -> Uses:
     found: dict[str, dict[str, Dependent]] = {kind: {} for kind in KINDS}
     reaches = [_reach(archive, hit) for hit in hits]
     for reach in reaches:
-        count = archive.size(reach.run) if reach.size is None else reach.size
-        found[reach.run.kind][reach.run.id] = dependent(archive, reach.run, count)
+        found[reach.run.kind][reach.run.id] = dependent(archive, reach.run, _count(archive, reach))
         for run in (made.run for made in archive.index.find(reach.run.id, ["source"])):
-            if archive.size(run) in (0, archive.size(reach.run)):  # With no list of tasks, it may have any.
-                shared = count
-            elif reach.size is None:
-                shared = archive.size(run)
-            else:
-                shared = len(set(listed(reach)).intersection(archive.task_ids(run)))
-            if shared:
+            if shared := _shared(archive, reach, run, listed):
                 found[run.kind].setdefault(run.id, dependent(archive, run, shared))
     first = hits[0]
     subject = first.label if first.kind in ("file", "input", "row") else first.name
@@ -91,6 +85,19 @@ def _reach(archive: Archive, hit: Hit) -> Hit:
     return next((each for each in narrower if each.run == hit.run), hit)
 
 
+def _count(archive: Archive, reach: Hit) -> int:
+    return archive.size(reach.run) if reach.size is None else reach.size
+
+
+def _shared(archive: Archive, reach: Hit, made: Run, listed: Callable[[Hit], list[str]]) -> int:
+    """How many of the tasks are in a translation or a score. Ids are compared only if sizes cannot say."""
+    if archive.size(made) in (0, archive.size(reach.run)):  # With no list of tasks, it may have any.
+        return _count(archive, reach)
+    if reach.size is None:
+        return archive.size(made)
+    return len(set(listed(reach)).intersection(archive.task_ids(made)))
+
+
 def _task_ids(archive: Archive, reach: Hit) -> list[str]:
     ids = archive.task_ids(reach.run)
     return ids if reach.size is None else [ids[place] for place in archive.index.members(reach)]
@@ -100,9 +107,7 @@ def _edit(archive: Archive, run: Run, name: str) -> Edit | None:
     if not (pair := _around_the_edit(archive, run, name)):
         return None
     before, after = (Publication(archive.store.objects, each) for each in pair)
-    old, new = (
-        dict(zip(archive.task_ids(each), archive.members(each, "", "gold"), strict=True)) for each in pair
-    )
+    old, new = (_gold_checksums(archive, each) for each in pair)
     tasks = {task_id for task_id in new | old if old.get(task_id) != new.get(task_id)}
     tasks |= _reworded(before, after, name)
     parts = _edited_parts(before, after, name)
@@ -113,15 +118,19 @@ def _edit(archive: Archive, run: Run, name: str) -> Edit | None:
     return Edit(before.id, after.id, list(map(str, parts)), ordered, _beside(before, after, name))
 
 
+def _gold_checksums(archive: Archive, run: Run) -> dict[str, int]:
+    return dict(zip(archive.task_ids(run), archive.members(run, "", "gold"), strict=True))
+
+
 def _around_the_edit(archive: Archive, run: Run, name: str) -> tuple[Run, Run] | None:
     """The experiment's last run with another version of the file, and the run that followed it."""
 
-    def line(each: Run) -> tuple[str, str]:
+    def experiment(each: Run) -> tuple[str, str]:
         return experiment_of(each.id), Publication(archive.store.objects, each).manifest.pack.pack_id
 
     versions = [hit for hit in archive.index.find(name, ["input_name"]) if hit.run.kind == "generation"]
-    own, earlier = line(run), dropwhile(lambda hit: hit.run != run, versions)
-    for later, hit in pairwise(hit for hit in earlier if line(hit.run) == own):
+    own, earlier = experiment(run), dropwhile(lambda hit: hit.run != run, versions)
+    for later, hit in pairwise(hit for hit in earlier if experiment(hit.run) == own):
         if hit.label != later.label:
             return hit.run, later.run
     return None

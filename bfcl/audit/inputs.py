@@ -40,18 +40,16 @@ def input_changes(before: Release, after: Release) -> list[InputChange]:
         if before.run and after.run:
             old["outside"], new["outside"] = _outside(before), _outside(after)
         else:  # A directory holds only the hash of its config. The keys are in the store.
-            old["config"], new["config"] = (
-                {"(some key)": each.manifest.resolved_config_hash} for each in (before, after)
-            )
+            old["config"] = {"(some key)": before.manifest.resolved_config_hash}
+            new["config"] = {"(some key)": after.manifest.resolved_config_hash}
     elif before.kind != after.kind:
         old["config"] = new["config"] = {}  # They have no key in common.
-    return [change for kind in new for change in _changes(kind, old[kind], new[kind])]
+    return list(_changes(old, new))
 
 
 def part_changes(before: Publication, after: Publication) -> list[InputChange]:
     """Only the templates and tools, which are quick to read however large the runs."""
-    old, new = _parts(before), _parts(after)
-    return [change for kind in new for change in _changes(kind, old[kind], new[kind])]
+    return list(_changes(_parts(before), _parts(after)))
 
 
 def _aliases(release: Release) -> set[str | None]:
@@ -95,13 +93,17 @@ def _outside(publication: Publication) -> Json:
     return {name: value for step in steps for name, value in step.record.discovered.items()}
 
 
-def _changes(kind: Any, old: Json, new: Json) -> Iterator[InputChange]:
-    for name in {**old, **new}:
-        before, after = old.get(name), new.get(name)
-        if name not in old or name not in new:
-            yield InputChange(kind, name, "added" if name in new else "removed", before, after)
-        elif _differ(before, after):
-            yield InputChange(kind, name, "changed", *_narrowed(before, after))
+def _changes(old: dict[Any, Json], new: dict[Any, Json]) -> Iterator[InputChange]:
+    """Each side has its inputs by kind, then name."""
+    for kind in new:
+        for name in old[kind] | new[kind]:
+            before, after = old[kind].get(name), new[kind].get(name)
+            if name not in old[kind]:
+                yield InputChange(kind, name, "added", before, after)
+            elif name not in new[kind]:
+                yield InputChange(kind, name, "removed", before, after)
+            elif _differ(before, after):
+                yield InputChange(kind, name, "changed", *_narrowed(before, after))
 
 
 def _narrowed(before: Any, after: Any) -> tuple[Any, Any]:

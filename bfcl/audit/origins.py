@@ -6,7 +6,8 @@ from typing import Any, Self
 from msgspec import Struct
 
 from bfcl.audit.archive import Archive
-from bfcl.audit.releases import Evaluation, Model, Publication, Release, pack_name
+from bfcl.audit.manifests import Model
+from bfcl.audit.releases import Evaluation, Publication, Release, pack_name
 from rules.canonical import Json
 from rules.publish.names import PUBLISHED
 from store.errors import FAILURE, Error

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import ClassVar, TypeVar
 
 import msgspec
-from msgspec import Struct
 
+from bfcl.audit.manifests import EvalReport, Model, RunManifest, TranslationManifest
 from rules.canonical import Json
 from rules.evaluate import names as evaluation
 from rules.publish.names import MANIFEST, PUBLISHED, artifact_key, stage_file
@@ -36,76 +36,9 @@ def pack_name(entry: str) -> str:
     return entry.removeprefix("tree/")
 
 
-class Model(Struct, frozen=True):
-    role: str
-    name: str
-    aliases: list[str] = []
-
-
 def experiment_of(run_id: str) -> str:
     """The `expt_name` with which a publication's id starts."""
     return run_id.rsplit("-", 3)[0]
-
-
-class _Role(Struct, frozen=True):
-    enabled: bool = True
-    alias: str | None = None
-    canonical_id: str | None = None
-    model: str | None = None
-    model_identity: Json | None = None
-
-    def named(self, role: str) -> Model:
-        names = self.canonical_id, self.alias, self.model, (self.model_identity or {}).get("model")
-        name, *aliases = [each for each in dict.fromkeys(names) if each] or [role]
-        return Model(role, name, aliases)
-
-
-class _Pack(Struct, frozen=True):
-    pack_id: str
-    version: str
-    content_hash: str
-    files: dict[str, str]
-
-
-class _RunManifest(Struct, frozen=True):
-    run_id: str
-    created_at: str
-    pipeline_version: str
-    runtime: Json
-    pack: _Pack
-    models: dict[str, _Role]
-    semantic_deduplication: Json
-    generation_config_hash: str
-    resolved_config_hash: str
-    gold_eligible: bool
-    artifacts: dict[str, Json]
-
-
-class _Table(Struct, frozen=True):
-    file: str
-
-
-class _TranslationManifest(Struct, frozen=True):
-    translation_id: str
-    source_run_id: str
-    language: str
-    benchmark: _Table
-    model: _Role
-
-
-class _Candidate(_Role, frozen=True):
-    aggregate_hash: str = ""
-    overall: Json = {}
-
-
-class _EvalReport(Struct, frozen=True):
-    eval_run_id: str
-    source_run_id: str
-    created_at: str
-    protocol: str
-    eval_scope: str
-    partial: bool
-    candidates: list[_Candidate]
 
 
 @dataclass
@@ -178,8 +111,8 @@ class Publication(Release):
     kind, marker = "generation", MANIFEST
 
     @cached_property
-    def manifest(self) -> _RunManifest:
-        return self.json(self.marker, _RunManifest)
+    def manifest(self) -> RunManifest:
+        return self.json(self.marker, RunManifest)
 
     @property
     def id(self) -> str:
@@ -222,8 +155,8 @@ class Translation(Release):
     kind, marker = "translation", TRANSLATION_MANIFEST
 
     @cached_property
-    def manifest(self) -> _TranslationManifest:
-        return self.json(self.marker, _TranslationManifest)
+    def manifest(self) -> TranslationManifest:
+        return self.json(self.marker, TranslationManifest)
 
     @property
     def id(self) -> str:
@@ -245,8 +178,8 @@ class Evaluation(Release):
     kind, marker = "evaluation", evaluation.REPORT
 
     @cached_property
-    def manifest(self) -> _EvalReport:
-        return self.json(self.marker, _EvalReport)
+    def manifest(self) -> EvalReport:
+        return self.json(self.marker, EvalReport)
 
     @property
     def id(self) -> str:

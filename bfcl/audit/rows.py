@@ -35,9 +35,8 @@ def changed_tasks(before: Release, after: Release, name: str, *columns: str) -> 
     changed = set[str]()
     for old, new in _paired(before, after, name, name, "task_id", *columns):
         for column in columns:
-            changed.update(
-                new["task_id"].take(differing(_whole(old[column]), _whole(new[column]))).to_pylist()
-            )
+            rows = differing(_whole(old[column]), _whole(new[column]))
+            changed.update(new["task_id"].take(rows).to_pylist())
     return changed
 
 

@@ -141,7 +141,5 @@ def drops(publication: Publication) -> dict[str, Drop]:
 
 def _reserved(publication: Publication) -> Iterator[tuple[str, Drop]]:
     for each in publication.json(_SCAN, Json)["reserved_arguments"] if publication.has(_SCAN) else ():
-        yield (
-            each["task_id"],
-            Drop("final_output", "reserved_id_in_arguments", ", ".join(each["matched_ids"])),
-        )
+        ids = ", ".join(each["matched_ids"])
+        yield each["task_id"], Drop("final_output", "reserved_id_in_arguments", ids)

@@ -16,13 +16,13 @@ def stages(_context: click.Context, _parameter: click.Parameter, typed: str) -> 
 
 def assignments(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     """Keys as far as their next dot, and then the values of a key that has only a few."""
-    offers: dict[str, None] = {}
+    offers = []
     for key, values in config_keys():
-        dot = key.find(".", len(typed))
-        offers |= dict.fromkeys(
-            [key[: dot + 1]] if dot >= 0 else [f"{key}={each}" for each in values or [""]]
-        )
-    return [offer for offer in offers if offer.startswith(typed)]
+        if (dot := key.find(".", len(typed))) >= 0:
+            offers.append(key[: dot + 1])
+        else:
+            offers += [f"{key}={each}" for each in values or [""]]
+    return [offer for offer in dict.fromkeys(offers) if offer.startswith(typed)]
 
 
 def targets_and_assignments(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -35,9 +35,10 @@ def config_keys(kind: types.Type | None = None, key: str = "") -> Iterator[tuple
     match first:
         case types.StructType(fields=fields):
             children = {field.encode_name: field.type for field in fields}
-        case types.DictType(key_type=types.LiteralType(values=names), value_type=value) if not _is_weight(
-            value
-        ):
+        case types.DictType(value_type=types.FloatType()):  # A mix is set whole, as it must sum to 1.
+            yield key, []
+            return
+        case types.DictType(key_type=types.LiteralType(values=names), value_type=value):
             children = dict.fromkeys(map(str, names), value)
         case _:
             listed = first.values if isinstance(first, types.LiteralType) else ()
@@ -45,8 +46,3 @@ def config_keys(kind: types.Type | None = None, key: str = "") -> Iterator[tuple
             return
     for name, child in children.items():
         yield from config_keys(child, f"{key}.{name}" if key else name)
-
-
-def _is_weight(kind: types.Type) -> bool:
-    """A mix is set whole, as its weights must sum to 1."""
-    return isinstance(kind, types.FloatType)

@@ -33,8 +33,9 @@ class Previewer:
         self._shown = preview.conversations or self._shown
         if self._as_json:
             out_json(preview)
-        for conversation in () if self._as_json else changed:
-            _show(conversation)
+        else:
+            for conversation in changed:
+                _show(conversation)
         if error.problems:
             complain(error)
             return error.status
@@ -45,10 +46,11 @@ class Previewer:
 
 
 def _show(conversation: Conversation) -> None:
-    labels = [conversation.category, conversation.turn_policy, *["held out"] * conversation.is_held_out]
-    click.echo(
-        click.style(printable(conversation.template_id), bold=True) + printable(f" ({', '.join(labels)})")
-    )
+    labels = [conversation.category, conversation.turn_policy]
+    if conversation.is_held_out:
+        labels.append("held out")
+    title = click.style(printable(conversation.template_id), bold=True)
+    click.echo(title + printable(f" ({', '.join(labels)})"))
     for message in conversation.messages:
         text = printable(_text(message)).rstrip().replace("\n", "\n" + " " * 13)
         click.echo(f"  {click.style(f'{message.role:<9}', fg=_COLORS[message.role])}  {text}")
@@ -58,13 +60,12 @@ def _show(conversation: Conversation) -> None:
 def _text(message: Message) -> str:
     if message.arguments is None:
         return message.content or ""
-    call = (
-        f"{message.tool}({', '.join(f'{name}={_json(value)}' for name, value in message.arguments.items())})"
-    )
+    arguments = ", ".join(f"{name}={_json(value)}" for name, value in message.arguments.items())
+    call = f"{message.tool}({arguments})"
     if message.result is None:
         return call
     result = _json(message.result)
-    return f"{call}\n→ {result[:_LONGEST_RESULT]}{'…' * (len(result) > _LONGEST_RESULT)}"
+    return f"{call}\n→ {result if len(result) <= _LONGEST_RESULT else result[:_LONGEST_RESULT] + '…'}"
 
 
 def _json(value: object) -> str:

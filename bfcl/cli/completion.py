@@ -55,4 +55,4 @@ def command(shell: str) -> None:
     completer = get_completion_class(shell)
     assert completer
     script = _ZSH if shell == "zsh" else completer(main, {}, "bfcl", "_BFCL_COMPLETE").source()
-    out(script + _BASH_KEYS * (shell == "bash"))
+    out(script + _BASH_KEYS if shell == "bash" else script)

@@ -3,6 +3,7 @@
 import click
 
 import bfcl
+from bfcl.api.runs import LoggedRun
 from bfcl.cli import _options
 from bfcl.cli._terminal import out_json, out_table, say
 
@@ -17,18 +18,11 @@ def command(directory: str | None, store: str | None, as_json: bool) -> None:
     if as_json:
         out_json({"runs": runs})
     elif runs:
-        out_table(
-            [
-                (
-                    "*" * run.is_current,
-                    run.run_id,
-                    run.kind,
-                    run.rows or "",
-                    "rows" * bool(run.rows),
-                    run.directory,
-                )
-                for run in runs
-            ]
-        )
+        out_table([_row(run) for run in runs])
     else:
         say("No runs yet.")
+
+
+def _row(run: LoggedRun) -> tuple[object, ...]:
+    size = (run.rows, "rows") if run.rows else ("", "")
+    return "*" if run.is_current else "", run.run_id, run.kind, *size, run.directory

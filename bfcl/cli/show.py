@@ -53,24 +53,19 @@ def _conversation(task: Conversation, width: int) -> None:
 
 def _episode(episode: "Episode", width: int) -> None:
     verdict = {True: "passed", False: "failed", None: "unscored"}[episode.success]
-    heading(
-        f"{episode.candidate}, trial {episode.trial}: {verdict}"
-        + f" ({episode.reason})" * (not episode.success)
-    )
+    reason = "" if episode.success else f" ({episode.reason})"
+    heading(f"{episode.candidate}, trial {episode.trial}: {verdict}{reason}")
     half = (width - 3) // 2
     for exchange in episode.exchanges:
         out("\n".join(["", *_wrapped(exchange.prompt, width)]))
-        gold, played = (
-            ["GOLD", *_wrapped(exchange.gold, half)],
-            ["CANDIDATE", *_wrapped(exchange.candidate, half)],
-        )
+        gold = ["GOLD", *_wrapped(exchange.gold, half)]
+        played = ["CANDIDATE", *_wrapped(exchange.candidate, half)]
         for left, right in zip_longest(gold, played, fillvalue=""):
             out(f"{left:<{half}} │ {right}".rstrip())
     rows = [("why", episode.detail)] if episode.detail else []
     if mismatch := episode.mismatch:
-        rows += [("expected", each) for each in mismatch.expected] + [
-            ("actual", each) for each in mismatch.actual
-        ]
+        rows += [("expected", each) for each in mismatch.expected]
+        rows += [("actual", each) for each in mismatch.actual]
         rows += [
             ("differs", f"{path}: {gold} in gold, {sent} here")
             for path, (gold, sent) in mismatch.arguments.items()
@@ -96,4 +91,5 @@ def _text(line: Line) -> str:
         return line.text
     pairs = {name: f"{name}={value}" if name else value for name, value in line.arguments.items()}
     arguments = (f"»{pair}«" if name in line.marked else pair for name, pair in pairs.items())
-    return f"{line.text}({', '.join(arguments)})" + f" [{line.note}]" * bool(line.note)
+    call = f"{line.text}({', '.join(arguments)})"
+    return f"{call} [{line.note}]" if line.note else call

@@ -54,10 +54,8 @@ def _journey(journey: Journey) -> None:
         rows.append((each.stage, each.verdict, key, " ".join(facts)))
     section("Stages", rows)
     section("Why it was dropped", [(drop.detail or drop.reason,)] if drop else [])
-    section(
-        "Evidence",
-        [row for name, value in (journey.evidence or {}).items() for row in _evidence(name, value)],
-    )
+    evidence = journey.evidence or {}
+    section("Evidence", [row for name, value in evidence.items() for row in _evidence(name, value)])
 
 
 def _evidence(name: str, value: object) -> list[tuple[str, str]]:
@@ -65,13 +63,11 @@ def _evidence(name: str, value: object) -> list[tuple[str, str]]:
         return [
             (path, f"{first} in one replay, {second} in the other") for path, (first, second) in value.items()
         ]
-    lines = (
-        value.splitlines()
-        if isinstance(value, str)
-        else map(canonical, value)
-        if isinstance(value, list)
-        else []
-    )
+    lines = []
+    if isinstance(value, str):
+        lines = value.splitlines()
+    elif isinstance(value, list):
+        lines = list(map(canonical, value))
     return [("" if number else name, line) for number, line in enumerate(lines)]
 
 
@@ -87,7 +83,10 @@ def _origin(origin: Origin) -> None:
     by_rule: defaultdict[tuple[str, str], list[Action]] = defaultdict(list)
     for action in origin.actions:
         by_rule[action.stage, action.rule].append(action)
-    actions = [(*name, len(each), each[0].key[:_SHORT] * (len(each) == 1)) for name, each in by_rule.items()]
+    actions = [
+        (stage, rule, len(each), each[0].key[:_SHORT] if len(each) == 1 else "")
+        for (stage, rule), each in by_rule.items()
+    ]
     section(f"Actions ({len(origin.actions):,})", actions)
     section("Inputs", [(each.name, f"sha256:{each.sha256}") for each in origin.inputs])
     section("Config", [(key, brief(value)) for key, value in origin.config.items()])

@@ -103,15 +103,11 @@ def _reasons(drops: dict[str, Drop], pack_id: str) -> list[Reason]:
     by_reason: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for task_id, drop in drops.items():
         by_reason[drop.stage, drop.reason].append(task_id)
-    reasons = [
-        Reason(
-            drops[ids[0]],
-            ids[0],
-            len(ids),
-            sorted({each.rpartition("__")[0].removeprefix(f"{pack_id}__") for each in ids}),
-        )
-        for ids in by_reason.values()
-    ]
+    reasons = []
+    for ids in by_reason.values():
+        # A task's id is PACK__TEMPLATE__HASH.
+        templates = {each.rpartition("__")[0].removeprefix(f"{pack_id}__") for each in ids}
+        reasons.append(Reason(drops[ids[0]], ids[0], len(ids), sorted(templates)))
     return sorted(reasons, key=lambda reason: -reason.count)
 
 

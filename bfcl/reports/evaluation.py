@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise, product
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,28 +18,28 @@ from rules.evaluate.reports import Report
 from rules.evaluate.summary import Aggregate, Comparison
 from rules.evaluate.transcripts import Transcript
 
-_COLUMNS = "candidate_alias", "category", "turn_policy", "template_id", "task_success", "failure_reason"
-
 # By category and turn policy, where None stands for all: episodes passed, and scored.
 Heat = dict[tuple[str | None, str | None], list[int]]
 
 
+class _Result(NamedTuple):
+    """The columns of the results that the page reads."""
+
+    candidate_alias: str
+    category: str | None
+    turn_policy: str
+    template_id: str
+    task_success: bool | None
+    failure_reason: str | None
+
+
 def evaluation_page(evaluation: Evaluation, sample: int) -> Page:
     report = evaluation.json(evaluation.marker, Report)
-    has_results = evaluation.has(RESULTS)
-    rows = (
-        list(zip(*tables.read(evaluation, RESULTS, *_COLUMNS).to_pydict().values(), strict=True))
-        if has_results
-        else []
-    )
-    heat: defaultdict[str, Heat] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
-    for alias, category, policy, _, success, _ in rows:
-        for place in product((category or "(none)", None), (policy, None)):
-            cell = heat[alias][place]
-            cell[0] += bool(success)
-            cell[1] += success is not None
+    rows = _results(evaluation)
+    heat = _heat(rows)
     # Each way of failing a template is a group of its own, so failures make up much of the sample.
-    chosen = spread((((row[0], row[3], row[5]), number) for number, row in enumerate(rows)), sample)
+    groups = [(row.candidate_alias, row.template_id, row.failure_reason) for row in rows]
+    chosen = spread(((group, number) for number, group in enumerate(groups)), sample)
     episodes = sorted(_episodes(evaluation, chosen), key=lambda each: each.success is True) if chosen else []
     cells = {cell for each in heat.values() for cell in each}
     ranked = sorted(report.candidates, key=lambda each: -(each.overall.success_rate or 0))
@@ -52,12 +53,29 @@ def evaluation_page(evaluation: Evaluation, sample: int) -> Page:
         "held_out": [
             each for each in evaluation.json(evaluation.marker, Json)["candidates"] if "held_out" in each
         ],
-        "heat": {alias: dict(each) for alias, each in heat.items()},
+        "heat": heat,
         "categories": sorted({category for category, _ in cells if category}),
         "policies": sorted({policy for _, policy in cells if policy}),
         "episodes": episodes,
     }
     return Page("evaluation.html", len(episodes), len(rows), content)
+
+
+def _results(evaluation: Evaluation) -> list[_Result]:
+    if not evaluation.has(RESULTS):
+        return []
+    return list(map(_Result, *tables.read(evaluation, RESULTS, *_Result._fields).to_pydict().values()))
+
+
+def _heat(rows: list[_Result]) -> dict[str, Heat]:
+    """By candidate."""
+    heat: defaultdict[str, Heat] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
+    for row in rows:
+        for place in product((row.category or "(none)", None), (row.turn_policy, None)):
+            cell = heat[row.candidate_alias][place]
+            cell[0] += bool(row.task_success)
+            cell[1] += row.task_success is not None
+    return {alias: dict(each) for alias, each in heat.items()}
 
 
 def _leads(ranked: list[Aggregate], comparisons: list[Comparison]) -> Iterator[tuple[str, str, list[float]]]:

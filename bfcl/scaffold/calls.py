@@ -42,7 +42,8 @@ class Sketch:
             required = dict.fromkeys(key for part in parts for key in part.get("required", ()))
             return {key: self.arguments(properties.get(key), key, inside) for key in required}
         if kind == "array":
-            wanted = merged.get("minItems") or not _recurs(self._parts(merged.get("items"), inside), inside)
+            is_recursive = _recurs(self._parts(merged.get("items"), inside), inside)
+            wanted = merged.get("minItems") or (0 if is_recursive else 1)
             items = merged.get("prefixItems") or [merged.get("items")] * min(wanted, _MOST_STEPS)
             return [self.arguments(each, name, inside) for each in items[: merged.get("maxItems")]]
         values = _values(merged, kind, name)
@@ -105,7 +106,11 @@ def _values(schema: Json, kind: str, name: str) -> list[Any]:
 def _number(schema: Json) -> Any:
     low = max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf))
     high = min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf))
-    whole = 2 if low < 2 < high else math.floor(low) + 1 if low >= 2 else math.ceil(high) - 1
+    whole = 2  # Or the nearest that is inside the bounds.
+    if low >= whole:
+        whole = math.floor(low) + 1
+    elif high <= whole:
+        whole = math.ceil(high) - 1
     if low < whole < high:
         return whole
     return schema.get("minimum", schema.get("maximum", (low + high) / 2))

@@ -42,12 +42,11 @@ def scaffold(tool_list: Path, project: str) -> dict[str, bytes]:
         "cases": "\n".join(map(_item, cases)),
         "tools": json.dumps(list(tools.values()), indent=2, ensure_ascii=False),
     }
-    return {
-        str(path.relative_to(_FILES).with_suffix("")): Template(path.read_text("utf-8"))
-        .substitute(fields)
-        .encode()
-        for path in sorted(_FILES.rglob("*.in"))
-    }
+    files = {}
+    for path in sorted(_FILES.rglob("*.in")):
+        text = Template(path.read_text("utf-8")).substitute(fields)
+        files[str(path.relative_to(_FILES).with_suffix(""))] = text.encode()
+    return files
 
 
 def _template(name: str, tool: Json, arguments: Json, values: dict[str, list[Any]]) -> Json:
@@ -81,25 +80,24 @@ def _template(name: str, tool: Json, arguments: Json, values: dict[str, list[Any
 def _cases(name: str, tool: Json, arguments: Json) -> list[Json]:
     def case(suffix: str, result_class: str, confirms: bool = True) -> Json:
         approval = {_CONFIRMATION.parameter: confirms} if needs_confirmation(tool) else {}
-        called = {
+        return {
             "id": f"{name}_{suffix}",
             "tool": tool["function"]["name"],
             "arguments": arguments | approval,
+            "expect": {"result_class": result_class},
         }
-        return called | {"expect": {"result_class": result_class}}
 
     cases = [case("succeeds", "success"), case("refuses", "structured_error")]
-    return (
-        [*cases, case("waits", "awaiting_confirmation", confirms=False)]
-        if needs_confirmation(tool)
-        else cases
-    )
+    if needs_confirmation(tool):
+        cases.append(case("waits", "awaiting_confirmation", confirms=False))
+    return cases
 
 
 def _filled(arguments: Json, values: dict[str, list[Any]]) -> Json:
+    first = {f"{{{slot}}}": each[0] for slot, each in values.items()}
     for path, leaf in list(leaves(arguments)):
-        if isinstance(leaf, str) and leaf[1:-1] in values and leaf == f"{{{leaf[1:-1]}}}":
-            arguments = with_leaf(arguments, path, values[leaf[1:-1]][0])
+        if leaf in first:
+            arguments = with_leaf(arguments, path, first[leaf])
     return arguments
 
 

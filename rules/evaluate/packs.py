@@ -13,9 +13,10 @@ from rules.oracle.interface import Describe, Description, Fault, ask
 from rules.oracle.spec import Limits, OracleSpec
 from rules.oracle.transports import confirm_endpoint, open_oracle
 from rules.pack.capabilities import capability_of, declared_capabilities
+from rules.pack.layout import locate_pack
 from rules.pack.loading import Pack, load_pack
 from rules.pack.normalized import oracle_code
-from rules.pack.snapshot import Snapshot, fingerprint, fingerprinted, locate_pack
+from rules.pack.snapshot import Snapshot, fingerprint, fingerprinted
 from rules.statuses import ORACLE, SOURCE
 from store.errors import Error
 from store.objects import Objects

@@ -18,9 +18,9 @@ from rules.oracle.interface import Assert, Call, Describe, Fault, Reset, State, 
 from rules.oracle.spec import Limits, OracleSpec
 from rules.oracle.transports import open_oracle
 from rules.pack.endpoint import read_endpoint
+from rules.pack.layout import locate_pack
 from rules.pack.loading import load_pack
 from rules.pack.normalized import oracle_code
-from rules.pack.snapshot import locate_pack
 from store.local import open_store
 from tests.support.chat_server import ChatServer
 from tests.support.players import Player
