@@ -102,9 +102,8 @@ def evaluate(
     with user_errors():
         loaded = load_eval_config(config, _given(given) | dict(overrides or {}))
         if dry_run:
-            loaded = dataclasses.replace(
-                loaded, envelope=msgspec.structs.replace(loaded.envelope, dry_run=True)
-            )
+            envelope = msgspec.structs.replace(loaded.envelope, dry_run=True)
+            loaded = dataclasses.replace(loaded, envelope=envelope)
         return _result(loaded, _run(loaded, store, progress, rescore=rescore, fresh=fresh))
 
 
@@ -135,9 +134,8 @@ def _run(
     with ExitStack() as stack:
         store = working = stack.enter_context(open_store(root))
         if config.settings.eval.is_held_out:  # Nothing made from private tasks may outlast the run.
-            working = stack.enter_context(
-                open_store(stack.enter_context(TemporaryDirectory(dir=store.scratch)))
-            )
+            throwaway = stack.enter_context(TemporaryDirectory(dir=store.scratch))
+            working = stack.enter_context(open_store(throwaway))
         around = Surroundings(store, working, partial(_stored_pack, store), runtime, progress)
         outcome = run_evaluation(config, around, rescore=rescore, fresh=fresh)
         if outcome.report and outcome.report.status == "complete":
@@ -148,12 +146,11 @@ def _run(
 def _stored_pack(store: Store, pack_hash: str, target: Objects) -> Snapshot | None:
     """Any published run of a pack with this hash keeps its bytes."""
     for run in store.runs.all():
+        if run.kind != "generation" or not run.is_trusted:
+            continue
         with suppress(Damaged, msgspec.DecodeError):
-            if (
-                run.kind == "generation"
-                and run.is_trusted
-                and f"sha256:{fingerprint(tree := store.objects.get(run.inputs))}" == pack_hash
-            ):
+            tree = store.objects.get(run.inputs)
+            if f"sha256:{fingerprint(tree)}" == pack_hash:
                 request: Request = decode(store.objects.get(run.recipe), Request)
                 for file in tree.files.values():
                     target.put(store.objects.get(file.content))
@@ -164,8 +161,9 @@ def _stored_pack(store: Store, pack_hash: str, target: Objects) -> Snapshot | No
 def _record(config: EvalConfig, outcome: Outcome, made: Objects, store: Store) -> None:
     """The run's inputs are the manifest of the benchmark that it scored, and its recipe is the config."""
     objects, stamp = store.objects, outcome.stamp
-    for file in outcome.files.values() if made is not objects else ():
-        objects.put(made.get(file.content))
+    if made is not objects:
+        for file in outcome.files.values():
+            objects.put(made.get(file.content))
     manifests = (config.paths.get(key) for key in ("source_run_manifest", "translation_manifest"))
     inputs = objects.put_tree({path.name: objects.put_file(path.read_bytes()) for path in manifests if path})
     files, recipe = objects.put_tree(outcome.files), objects.put(json_file(config.payload))

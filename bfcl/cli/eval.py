@@ -2,35 +2,16 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import bfcl
 from bfcl.cli import _options
-from bfcl.cli._terminal import out, out_json, out_table, progress_bars, say
+from bfcl.cli._scores import conclude, show_scores
+from bfcl.cli._terminal import out_json, progress_bars
 from store.errors import Error
-
-if TYPE_CHECKING:
-    from bfcl.api.evaluate import EvalResult
-    from rules.evaluate.summary import Aggregate, Rate
-
-_SERVER_HINTS = {
-    "call_rejected_by_server": "ended in a call that the server could not parse. Check its tool-call parser",
-    "call_left_in_content": "left a call in `content`. Check the server's tool-call parser and chat template",
-    "answer_only_in_reasoning": "answered only in the reasoning field. Check the server's reasoning parser",
-    "truncated_reply": "were cut off. Raise --max-tokens, or the server's context length",
-}
-_HINTS = _SERVER_HINTS | {
-    "too_many_turns": "have more turns in gold than limits.max_turns, so no model can pass them. Raise it",
-    "extra_call_in_trace_mode": "made a call that is not gold's. Executable mode answers the harmless ones",
-}
-_ERROR_HINTS = {
-    400: "The server will refuse these again. Check its context length, tool support and sampling limits.",
-    429: "To stay under a rate limit, lower --concurrency, or wait longer with limits.max_retries=8.",
-}
 
 
 @click.command("eval")
@@ -70,18 +51,18 @@ def command(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     as_json = as_json or output_format(options["config"]) == "json"
     click.get_current_context().meta["as_json"] = as_json
-    folders = [word for word in words if Path(word).is_dir()][:1]  # A folder's name may hold `=`.
-    others = tuple(word for word in words if word not in folders)
+    folder = next((word for word in words if Path(word).is_dir()), None)  # Its name may hold `=`.
+    others = tuple(word for word in words if word != folder)
     named, options["overrides"] = _options.target_and_overrides(others)
     options["inference"] = {key: options.pop(key) for key in ("temperature", "max_tokens", "seed")}
     options["where"] = _conditions(options["where"])
     with progress_bars() as progress:
-        result = bfcl.evaluate(named or next(iter(folders), None), progress=progress, **options)
+        result = bfcl.evaluate(named or folder, progress=progress, **options)
     if as_json:
         out_json(result)
     else:
-        _show_scores(result)
-    _conclude(result)
+        show_scores(result)
+    conclude(result)
     sys.exit(result.exit_status)
 
 
@@ -95,112 +76,3 @@ def _conditions(words: tuple[str, ...]) -> dict[str, list[str]]:
             )
         conditions.setdefault(column.strip(), []).extend(value.strip() for value in values.split(","))
     return conditions
-
-
-def _show_scores(result: "EvalResult") -> None:
-    for candidate in result.candidates:
-        out_table([_heading(candidate.alias), *(_row(name, rate) for name, rate in _groups(candidate))])
-        for line in _details(candidate):
-            out(line)
-        out("")
-    for each in result.comparisons:
-        gap = _gap(each.difference, each.interval_95)
-        split = f"better on {each.first_better:,} tasks, worse on {each.second_better:,}"
-        out(f"{each.first} against {each.second}: {gap}; {split}")
-    for entry in result.held_out:
-        rates = ", ".join(
-            f"{_percent(entry[key]['success_rate'])} of {entry[key]['task_count']:,} {key.replace('_', '-')}"
-            for key in ("seen", "held_out")
-        )
-        gap = _gap(entry["held_out_generalization_gap"], entry["held_out_generalization_gap_95"])
-        out(f"{entry['candidate_alias']}: {rates}; gap {gap}")
-
-
-def _gap(difference: float | None, interval: Sequence[float]) -> str:
-    return "-" if difference is None else f"{difference:+.1%} (95%: {interval[0]:+.1%} to {interval[1]:+.1%})"
-
-
-def _heading(alias: str) -> list[object]:
-    return [alias, "passed", "failed", "unscored", "  score", "95% interval", "do-nothing"]
-
-
-def _groups(candidate: "Aggregate") -> list[tuple[str, "Rate"]]:
-    by = candidate.breakdowns
-    return [
-        ("all tasks", candidate.overall),
-        *((f"  {name}", rate) for name, rate in by["category"].items() if len(by["category"]) > 1),
-        *((f"{name} gold calls", rate) for name, rate in by["gold_calls"].items()),
-    ]
-
-
-def _row(name: str, rate: "Rate") -> list[object]:
-    interval = " - ".join(map(_percent, rate.interval_95 or ()))
-    shares = f"{_percent(rate.success_rate):>7}", interval, f"{_percent(rate.do_nothing_rate):>10}"
-    return [name, rate.passed, rate.failed, rate.unscored, *shares]
-
-
-def _details(candidate: "Aggregate") -> list[str]:
-    usage, lines = candidate.usage, []
-    if len(candidate.pass_hat_k) > 1:
-        lines.append(", ".join(f"pass^{k} {share:.1%}" for k, share in candidate.pass_hat_k.items()))
-    if candidate.failure_reasons:
-        lines.append(
-            "Failures: " + ", ".join(f"{count:,} {why}" for why, count in candidate.failure_reasons.items())
-        )
-    if usage.replies:
-        tokens = (
-            f"{usage.prompt_tokens:,} tokens in and {usage.completion_tokens or 0:,} out; "
-            if usage.prompt_tokens
-            else ""
-        )
-        latency = f"latency {usage.latency_s['median']:.2f} s median, {usage.latency_s['p95']:.2f} s p95"
-        lines.append(
-            f"{usage.replies:,} replies; {tokens}{latency}; {candidate.extra_calls:,} harmless extra calls"
-        )
-    return lines
-
-
-def _conclude(result: "EvalResult") -> None:
-    for candidate in result.candidates:
-        for reason in sorted(_HINTS.keys() & candidate.failure_reasons.keys()):
-            episodes = f"{candidate.failure_reasons[reason]:,} of {candidate.alias}'s episodes"
-            say(f"{episodes} {_HINTS[reason]}.", label="note:", color="yellow")
-    if any(_SERVER_HINTS.keys() & each.failure_reasons.keys() for each in result.candidates):
-        advice = "After you change the server, use a new directory and, if the weights are pinned, --fresh."
-        say(advice, label="note:", color="yellow")
-    what = f"{result.task_count:,} tasks{' (partial)' * result.partial}"
-    what += f", {result.mode} mode, {result.protocol} protocol"
-    work = f"{result.model_requests:,} model requests, {result.oracle_episodes:,} oracle episodes"
-    if result.status == "dry_run":
-        say(f"{what}. The source verifies, and no candidate is barred.", label="Ready:", color="green")
-    elif result.status == "complete":
-        say(f"{result.output_dir}: {what} ({work})", label="Scored", color="green")
-        if result.non_publication_reasons:
-            say(f"Not for publication: {', '.join(result.non_publication_reasons)}")
-    else:
-        _show_unscored(result)
-        retried = "every task, since held-out mode keeps no replies" if result.held_out else "the unscored"
-        say(f"{what} ({work}). Run the same command again to retry {retried}.")
-
-
-def _show_unscored(result: "EvalResult") -> None:
-    for each in result.candidates:
-        counts = f"{each.successful_tasks:,} passed, {each.failed_tasks:,} failed"
-        say(
-            f"{each.alias}: {counts}, {each.non_candidate_stops:,} unscored",
-            label="Incomplete:",
-            color="red",
-        )
-        for text, count in each.errors.items():
-            say(f"  {count:,} × {text}")
-        for status, hint in _ERROR_HINTS.items():
-            if any(f": HTTP {status}:" in text for text in each.errors):
-                say(hint, label="note:", color="yellow")
-    for entry in result.held_out:
-        if (private := entry["held_out"])["unscored"]:
-            reasons = ", ".join(private["unscored_reasons"])
-            say(f"  {private['unscored']:,} held-out episodes unscored: {reasons}")
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"

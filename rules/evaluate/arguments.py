@@ -63,7 +63,8 @@ def _refuse(word: str) -> NoReturn:
 
 def _whole(digits: str) -> int:
     """A schema's checks may divide, which overflows for a number past the largest float."""
-    float(number := int(digits))
+    number = int(digits)
+    float(number)
     return number
 
 
@@ -84,8 +85,10 @@ def _children(parameters: Parameters, value: Any, schema: Any) -> tuple[list[Jso
     if isinstance(value, list):
         items = {"allOf": [part["items"] for part in parts if "items" in part]}
         return parts, dict.fromkeys(range(len(value)), items)
-    declared = parameters.properties(parts) if isinstance(value, dict) else {}
-    return parts, {key: declared.get(key, {}) for key in value} if isinstance(value, dict) else {}
+    if isinstance(value, dict):
+        declared = parameters.properties(parts)
+        return parts, {key: declared.get(key, {}) for key in value}
+    return parts, {}
 
 
 def _without_nulls(parameters: Parameters, value: Any, schema: Any) -> Any:
@@ -109,13 +112,17 @@ def _inexact_integers(parameters: Parameters, value: Any, schema: Any, path: str
         return []
     parts, children = _children(parameters, value, schema)
     if isinstance(value, float):
-        types = [kind if isinstance(kind := part.get("type"), list) else [kind] for part in parts]
-        is_wrong = any("integer" in each and "number" not in each for each in types)
-        return [{"reason": "argument_type_mismatch", "argument": path[1:]}] if is_wrong else []
-    return [
-        fault
-        for key, child in children.items()
-        for fault in _inexact_integers(
-            parameters, value[key], child, f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}"
-        )
-    ]
+        if any(map(_demands_an_integer, parts)):
+            return [{"reason": "argument_type_mismatch", "argument": path[1:]}]
+        return []
+    faults = []
+    for key, child in children.items():
+        step = f"[{key}]" if isinstance(key, int) else f".{key}"
+        faults += _inexact_integers(parameters, value[key], child, path + step)
+    return faults
+
+
+def _demands_an_integer(schema: Json) -> bool:
+    declared = schema.get("type")
+    types = declared if isinstance(declared, list) else [declared]
+    return "integer" in types and "number" not in types

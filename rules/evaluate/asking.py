@@ -53,12 +53,7 @@ class Endpoint:
         """Raises `Stopped` if there is no usable reply, and then records nothing."""
         tools_field, real_names = _on_the_wire(tools)
         identity = self.identity(trial)
-        fields = {
-            key: value for key, value in identity["fields"].items() if tools_field or key != "tool_choice"
-        }
-        body = (
-            json.dumps(fields | {"messages": messages}, ensure_ascii=False)[:-1].encode() + tools_field + b"}"
-        )
+        body = _body(identity["fields"], messages, tools_field)
         key = content_hash(canonical([identity, task_id]).encode() + body)
         request = {"request_hash": key, "model": self._model.canonical_id, "task_id": task_id, "trial": trial}
         try:
@@ -69,11 +64,11 @@ class Endpoint:
             if usable and not usable(reply.content or ""):
                 raise NoReply(f"the reply is not in the form asked for: {reply.content!r:.200}")
         except NoReply as fault:
-            raise Stopped(
-                "malformed_response" if fault.is_malformed else "candidate_call_failed", str(fault)
-            ) from None
+            reason = "malformed_response" if fault.is_malformed else "candidate_call_failed"
+            raise Stopped(reason, str(fault)) from None
         leading = [("request", request), *(("attempt", each) for each in attempts)]
-        if self._journal is not None and not self._journal.put(completion, leading) and attempts:
+        is_new = self._journal is None or self._journal.put(completion, leading)
+        if attempts and not is_new:
             # Another thread asked the same at once. A replay will see only its reply, so that one counts.
             return self.ask(task_id, trial, messages, tools, usable)
         if self._shared and (attempts or not self._shared.location(key).exists()):
@@ -111,6 +106,13 @@ class Endpoint:
             for number, each in enumerate(attempts)
         ]
         return {"request_hash": key, "body": attempts[-1].text, "latency_s": attempts[-1].latency_s}, records
+
+
+def _body(fields: Json, messages: list[Json], tools_field: bytes) -> bytes:
+    sent = fields | {"messages": messages}
+    if not tools_field:
+        del sent["tool_choice"]  # Servers refuse it without tools.
+    return json.dumps(sent, ensure_ascii=False).removesuffix("}").encode() + tools_field + b"}"
 
 
 @lru_cache(maxsize=256)

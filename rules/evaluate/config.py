@@ -1,10 +1,8 @@
 """Reading an evaluation config, from a file, an envelope or overrides alone."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,18 +13,16 @@ from msgspec.structs import replace
 from rules.canonical import Json, content_hash, value_hash
 from rules.config.consistency import entries, holds_secret
 from rules.documents.nodes import Node, parse_yaml
-from rules.documents.paths import resolve_path
 from rules.documents.text import read_file
 from rules.documents.typed import read_leniently, with_overrides
 from rules.evaluate.consistency import faults
+from rules.evaluate.paths import path_faults, resolve_paths
 from rules.evaluate.settings import Candidate, Envelope, Settings
-from rules.publish.names import MANIFEST, stage_file
-from rules.translate.names import TRANSLATION_MANIFEST
 from store.errors import Error, Problem, refuse
 
 _INVALID = "eval_config_schema_invalid"
+_NO_ENVELOPE = Envelope(eval_config_path="-")
 _KEY_FOR_A_NAME = re.compile(r"^(?=.*[a-z])(?=.*\d).{16}")
-_MANIFESTS = {"source_run_manifest": MANIFEST, "translation_manifest": TRANSLATION_MANIFEST}
 
 
 @dataclass(frozen=True)
@@ -48,11 +44,9 @@ class EvalConfig:
     def payload(self) -> Json:
         """All that can change a result, and no path. The source manifest already names the oracle."""
         payload: Json = msgspec.to_builtins(self.settings)
-        del (
-            payload["source_oracle"],
-            payload["outputs"]["output_dir"],
-            payload["limits"]["max_parallel_tasks"],
-        )
+        del payload["source_oracle"]
+        del payload["outputs"]["output_dir"]
+        del payload["limits"]["max_parallel_tasks"]
         payload["scoring"]["contract"] = self.hashes.get("scoring.contract")
         return payload | {
             key: self.hashes.get(key) for key in ("source_run_manifest", "translation_manifest")
@@ -68,7 +62,7 @@ class EvalConfig:
 
 
 def load_eval_config(path: str | os.PathLike[str] | None, overrides: Mapping[str, object]) -> EvalConfig:
-    node, folder, envelope = _open(Path(path)) if path else (Node({}, "command"), Path(), Envelope("-"))
+    node, folder, envelope = _open(Path(path)) if path else (Node({}, "command"), Path(), _NO_ENVELOPE)
     node = with_overrides(node, overrides)
     refuse(_secrets(node))  # Alone, since other messages quote the values at fault.
     settings, mistakes = read_leniently(node, Settings)
@@ -77,19 +71,11 @@ def load_eval_config(path: str | os.PathLike[str] | None, overrides: Mapping[str
         settings = _completed(settings)
         problems += [_problem(node, *fault) for fault in faults(settings)]
     refuse(problems)
-    paths = _paths(settings, folder)
-    refuse(_unusable(paths, node))
+    paths = resolve_paths(settings, folder)
+    refuse(_problem(node, *fault) for fault in path_faults(paths))
     hashed = ("source_run_manifest", "translation_manifest", "scoring.contract")
     hashes = {key: content_hash(read_file(paths[key])) for key in hashed if key in paths}
     return EvalConfig(settings, envelope, paths, hashes)
-
-
-def pack_paths(publication: Path) -> dict[str, Path]:
-    """Where the pack's files were when it was built. No hash covers this record, so it may be anything."""
-    with suppress(OSError, ValueError, AttributeError):
-        recorded = json.loads((publication / stage_file("pack_paths.json")).read_bytes())
-        return {key: Path(path) for key, path in recorded.items() if isinstance(path, str)}
-    return {}
 
 
 def output_format(path: str | None) -> str:
@@ -101,11 +87,11 @@ def _open(path: Path) -> tuple[Node, Path, Envelope]:
     node = _parse(path)
     keys = node.value if isinstance(node.value, dict) else {}
     if "oracle_pack" in keys:  # A generation config, which may carry an evaluation's.
-        if isinstance(keys.get("eval", node).value, dict) and "eval" in keys:
-            return keys["eval"], path.parent, Envelope("-")
+        if "eval" in keys and isinstance(keys["eval"].value, dict):
+            return keys["eval"], path.parent, _NO_ENVELOPE
         node = Node({key: keys[key] for key in keys.keys() & {"eval_config_path"}}, node.where)
     elif "eval_config_path" not in keys and "stage" not in keys:
-        return node, path.parent, Envelope("-")
+        return node, path.parent, _NO_ENVELOPE
     envelope, mistakes = read_leniently(node, Envelope)
     refuse(replace(mistake, code=_INVALID) for mistake in mistakes)
     if envelope.execution_backend != "direct":
@@ -146,6 +132,7 @@ def _placeholders(node: Node) -> list[Problem]:
 
 def _completed(settings: Settings) -> Settings:
     """Fill in the defaults that depend on other keys, so that two spellings of a config have one hash."""
+    scoring = settings.scoring
     flags = ("write_task_results", "cache_candidate_responses", "cache_tool_results")
     unset = {flag: not settings.eval.is_held_out for flag in flags if getattr(settings.outputs, flag) is None}
     where = {
@@ -156,54 +143,12 @@ def _completed(settings: Settings) -> Settings:
         settings,
         candidates=[replace(each, alias=each.alias or _alias(each)) for each in settings.candidates],
         eval=replace(settings.eval, mode=sorted(settings.eval.modes), where=where),
-        scoring=replace(
-            settings.scoring, protocol=settings.scoring.protocol or settings.scoring.protocol_name
-        ),
+        scoring=replace(scoring, protocol=scoring.protocol or scoring.protocol_name),
         outputs=replace(settings.outputs, **unset),
     )
 
 
 def _alias(candidate: Candidate) -> str:
-    return re.sub(r"[^a-z0-9._]+", "-", candidate.model.lower()).strip("-._")[-64:].lstrip("-._") or "model"
-
-
-def _paths(settings: Settings, folder: Path) -> dict[str, Path]:
-    oracle = settings.source_oracle
-    written = {
-        "source_run_manifest": settings.source_run_manifest,
-        "translation_manifest": settings.translation_manifest,
-        "scoring.contract": settings.scoring.contract,
-        "source_oracle.pack_manifest": oracle and oracle.pack_manifest,
-        "source_oracle.resource": oracle and oracle.resource,
-        "outputs.output_dir": settings.outputs.output_dir,
-    }
-    paths = {key: resolve_path(folder, path) for key, path in written.items() if path}
-    for key, name in (_MANIFESTS | {"source_oracle.pack_manifest": "manifest.yaml"}).items():
-        if key in paths and paths[key].is_dir():
-            paths[key] /= name
-    return paths
-
-
-def _unusable(paths: dict[str, Path], node: Node) -> list[Problem]:
-    inputs = {key: path for key, path in paths.items() if key != "outputs.output_dir"}
-    output, mend = paths["outputs.output_dir"], "Choose a folder of its own for the evaluation."
-    found = [
-        (key, f"names {path}, which is no file", "Correct the path; `bfcl build` publishes a benchmark.")
-        for key, path in inputs.items()
-        if not path.is_file()
-    ]
-    files = {key: path for key, path in inputs.items() if path.is_file()}
-    found += [
-        (key, f"names {files[key].name}", f"Name {name}, or the directory that holds it.")
-        for key, name in _MANIFESTS.items()
-        if key in files and files[key].name != name
-    ]
-    for tree in (files[key].parent for key in (*_MANIFESTS, "source_oracle.pack_manifest") if key in files):
-        if output.is_relative_to(tree) or tree.is_relative_to(output):
-            found.append(("outputs.output_dir", f"overlaps {tree}", mend))
-    pack = pack_paths(paths["source_run_manifest"].parent).get("pack_root")
-    if pack and not found and output.is_relative_to(pack):
-        found.append(("outputs.output_dir", "is inside the pack, whose fingerprint it would change", mend))
-    if output.is_file():
-        found.append(("outputs.output_dir", "is a file", mend))
-    return [_problem(node, *fault, "eval_config_path_invalid") for fault in found]
+    """The end of a long name is what tells it from its siblings."""
+    token = re.sub(r"[^a-z0-9._]+", "-", candidate.model.lower()).rstrip("-._")
+    return token[-64:].lstrip("-._") or "model"

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 from rules.canonical import Json, canonical
 from rules.evaluate.asking import Answer
-from rules.evaluate.episodes import Episode, MadeCall, Stopped, Turn
+from rules.evaluate.episodes import Episode, MadeCall, Stop, Stopped, Turn
 from rules.evaluate.fair import Fair
 from rules.evaluate.flaws import flaw_of
 from rules.evaluate.live import Live, LivePack
@@ -15,6 +15,8 @@ from rules.evaluate.settings import Scoring
 from rules.evaluate.strict import Strict
 from rules.evaluate.tasks import Task
 from rules.oracle.interface import Call
+
+_INVALID_CALL = {"code": "invalid_call", "message": "The call does not fit the tools."}
 
 Ask = Callable[[list[Json]], Answer]  # From the history. Raises `Stopped`.
 
@@ -29,8 +31,7 @@ def drive(
         try:
             driver.converse(None if scoring.is_fair else max_turns)
         except Stopped as stopped:
-            # Once the candidate has failed, no fault unscores it.
-            episode.stop = episode.stop or stopped.stop
+            episode.end(stopped.stop)
         if pack and live and task.fields:
             episode.categories = {name: pack.categories[name] for name in task.fields["success_assertions"]}
             if not (episode.is_unscored or live.fault):
@@ -55,12 +56,20 @@ class _Driver:
                 raise Stopped("too_many_turns", f"was not done after {max_turns} turns")
 
     def run_assertions(self, live: Live) -> None:
+        episode = self.episode
+        try:
+            episode.verdicts = live.judge(self._trace())
+        except Stopped as stopped:
+            episode.end(stopped.stop)
+        if (broken := episode.with_verdict("infrastructure_error")) and not episode.with_verdict("failed"):
+            episode.end(Stop("assertion_infrastructure_failed", f"{broken[0].name}: {broken[0].detail}"))
+
+    def _trace(self) -> list[Json]:
         made = self._executed
         if self._is_fair:  # Assertions were written for gold's calls in gold's order.
-            made = sorted(
-                (each for each in made if each[0].role == "gold"), key=lambda each: each[0].gold or 0
-            )
-        trace = [
+            by_gold = {call.gold: (call, sent) for call, sent in made if call.role == "gold"}
+            made = [by_gold[index] for index in range(len(self._task.calls)) if index in by_gold]
+        return [
             {
                 "tool": sent.name,
                 "arguments": sent.arguments,
@@ -69,15 +78,6 @@ class _Driver:
             }
             for call, sent in made
         ]
-        try:
-            self.episode.verdicts = live.judge(trace)
-            if any(verdict.status == "failed" for verdict in self.episode.verdicts):
-                return
-            for verdict in self.episode.verdicts:
-                if verdict.status == "infrastructure_error":
-                    raise Stopped("assertion_infrastructure_failed", f"{verdict.name}: {verdict.detail}")
-        except Stopped as stopped:
-            self.episode.stop = self.episode.stop or stopped.stop
 
     def _take_turn(self) -> Ruling:
         answer = self._ask(self._history)
@@ -86,19 +86,21 @@ class _Driver:
             answer.request_hash,
             reply.content,
             [MadeCall(call.name, call.arguments) for call in reply.calls],
-            referee.due,
+            expected=referee.due,
+            finish_reason=reply.finish_reason,
+            latency_s=answer.latency_s,
+            prompt_tokens=reply.prompt_tokens,
+            completion_tokens=reply.completion_tokens,
         )
-        turn.finish_reason, turn.latency_s = reply.finish_reason, answer.latency_s
-        turn.prompt_tokens, turn.completion_tokens = reply.prompt_tokens, reply.completion_tokens
         self.episode.turns.append(turn)
         if flaw := flaw_of(reply, referee.toolbox.names):
-            raise Stopped(flaw.reason, flaw.detail)
+            raise Stopped.by(flaw)
         ruling = referee.rule_on_calls(turn) if turn.calls else referee.rule_on_text(turn)
-        self.episode.stop = ruling.stop
+        self.episode.stop = ruling.stop  # Before the calls run, since they may break the oracle.
         for call, operation in ruling.answers:
             self._answer(call, operation)
         if ruling.stop:
-            raise Stopped(ruling.stop.reason, ruling.stop.detail)
+            raise Stopped.by(ruling.stop)
         turn.advanced, turn.user_replies = True, ruling.user_replies
         self._history.append(reply.message)
         for sent, made in zip(reply.calls, turn.calls, strict=True):
@@ -110,12 +112,7 @@ class _Driver:
         if self._live is None:
             self._replay(call)
         elif operation is None:
-            error = {
-                "code": "invalid_call",
-                "message": "The call does not fit the tools.",
-                "faults": call.faults,
-            }
-            call.result = canonical({"error": error})
+            call.result = canonical({"error": _INVALID_CALL | {"faults": call.faults}})
         else:
             self._live.execute(call, operation)
             self._executed.append((call, operation))

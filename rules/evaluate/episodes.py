@@ -1,6 +1,6 @@
 """The record of one conversation with a candidate. Scoring reads nothing else of it."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct
 
@@ -71,6 +71,10 @@ class Stopped(Exception):
         super().__init__(detail)
         self.stop = Stop(reason, detail)
 
+    @classmethod
+    def by(cls, stop: Stop) -> Self:
+        return cls(stop.reason, stop.detail)
+
 
 class MadeCall(Struct, omit_defaults=True):
     """A call of the candidate's. A referee gives it its role; the driver notes what came of it."""
@@ -117,6 +121,13 @@ class Episode(Struct, omit_defaults=True):
     verdicts: list[Verdict] = []
     categories: dict[str, str] = {}  # Of each assertion that the task declares, run or not.
     judgements: list[Judgement] = []
+
+    def end(self, stop: Stop) -> None:
+        """The first cause stands, so once the candidate has failed, no fault unscores it."""
+        self.stop = self.stop or stop
+
+    def with_verdict(self, status: str) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.status == status]
 
     @property
     def status(self) -> str:

@@ -21,7 +21,7 @@ from rules.evaluate.reports import Report, Reporter, Stamp, source_report
 from rules.evaluate.selection import refuse_unknown_values, select
 from rules.evaluate.settings import Candidate, HeldOutEval, Settings
 from rules.evaluate.sitting import Pack, Sitting
-from rules.evaluate.source import verify_source
+from rules.evaluate.source_verification import verify_source
 from rules.evaluate.summary import Summary
 from rules.evaluate.tasks import Task
 from rules.statuses import ENDPOINT, ORACLE
@@ -67,7 +67,7 @@ def run_evaluation(config: EvalConfig, around: Surroundings, *, rescore: bool, f
                 SourcePack(source, config, around.working.objects, around.find_snapshot)
             )
             if settings.eval.is_executable and not caches.episodes:
-                pack.live()
+                pack.live()  # No episode can be replayed, so a pack that is missing or broken is refused now.
             policy = _held_out_policy(settings, pack)
         published = [entry.labels for entry in source.entries]
         refuse_unknown_values(published, settings.eval)
@@ -90,6 +90,12 @@ def _held_out_policy(settings: Settings, pack: SourcePack) -> Json:
     if not settings.eval.is_held_out:
         return {}
     return checked_policy(pack.pack, settings.held_out_eval or HeldOutEval()).summary()
+
+
+def _exit_status(unscored_reasons: set[str]) -> int:
+    if not unscored_reasons:
+        return 0
+    return ENDPOINT if unscored_reasons & _ENDPOINT_FAULTS else ORACLE
 
 
 @dataclass
@@ -117,14 +123,13 @@ class _Examination:
                 unseen.append(self._sit(clearance.candidate, private, len(private), is_private=True))
         self._recheck_source()
         errors = sum((summary.errors for summary in seen + unseen), Counter[tuple[str, str]]())
-        faults = {reason for reason, _ in errors}
-        status = ENDPOINT if faults & _ENDPOINT_FAULTS else ORACLE if faults else 0
+        status = _exit_status({reason for reason, _ in errors})
         if errors and self.folder.is_finished:
             [((_, commonest), _)] = errors.most_common(1)
             cause = f"keeps its last result, since {errors.total():,} episodes went unscored: {commonest}"
             mend = "The same command retries those."
             raise Error.at(reporter.config.output_dir, cause, mend, status=status, code="eval_incomplete")
-        report = reporter.sum_up(seen, is_complete=not faults)
+        report = reporter.sum_up(seen, is_complete=not errors)
         held_out = reporter.held_out(policy, private, seen, unseen) if private else None
         files = self._publish(report, held_out)
         return Outcome(reporter.stamp, len(plan.common), report, held_out, files, self.effort, status)
@@ -133,8 +138,9 @@ class _Examination:
         settings, manifest = self.reporter.config.settings, self.reporter.source.manifest
         oracle = {"pack": manifest["pack"]["content_hash"], "clock": manifest["oracle_clock"]}
         pack = Pack(oracle, partial(self.pack.live, is_private)) if settings.eval.is_executable else None
-        trials, label = settings.eval.trials, candidate.alias + " (held out)" * is_private
-        summary = Summary(candidate.alias, candidate.canonical_id, self.reporter.scope, trials)
+        trials = settings.eval.trials
+        label = f"{candidate.alias} (held out)" if is_private else candidate.alias
+        summary = Summary(candidate.alias, candidate.canonical_id, settings.eval.scope, trials)
         with Sitting(candidate, settings.scoring, settings.limits, self.caches, pack) as sitting:
             for done, (place, transcript, is_free) in enumerate(sitting.sit(tasks, trials), 1):
                 summary.add(transcript, is_free)

@@ -2,7 +2,7 @@
 
 from rules.canonical import Json
 from rules.evaluate.episodes import MadeCall, Stop, Stopped, Turn
-from rules.evaluate.referee import Referee, Ruling
+from rules.evaluate.referee import Referee, Ruling, malformed
 from rules.evaluate.settings import Scoring
 from rules.evaluate.tasks import Task
 from rules.oracle.interface import Call
@@ -22,13 +22,13 @@ class Fair(Referee):
     def rule_on_text(self, turn: Turn) -> Ruling:
         if self._pending:
             # Gold itself may speak and then go on calling. A candidate may do so as often.
-            return Ruling(stop=self.wrong_text(turn, self._asides.pop(0)) if self._asides else self.missing())
+            return Ruling(stop=self.match_text(turn, self._asides.pop(0)) if self._asides else self.missing())
         if self._remarks and turn.content == self.task.turns[self._remarks[0]].text:
             # Gold speaks twice here. Any other text ends the user turn, but gold's own must not derail it.
             turn.gold_text = self._remarks.pop(0)
             return Ruling()
         last = self._exchange[-1]
-        stop = None if self.task.turns[last].calls else self.wrong_text(turn, last)
+        stop = None if self.task.turns[last].calls else self.match_text(turn, last)
         asked = self.task.script.asked_slots
         self._given_slots.update(asked[index] for index in self._exchange if index in asked)
         if following := next(self._exchanges, None):
@@ -66,13 +66,14 @@ class Fair(Referee):
         arguments, equal = self.inspect(call, self._pending)
         if arguments is None:
             # No error result follows: some servers refuse such a history, and a score must not turn on that.
-            raise Stopped("malformed_arguments", f"the arguments of {call.name} are not a JSON object")
-        for index in filter(self._is_ready, equal):
+            raise Stopped.by(malformed(call))
+        if (index := next(filter(self._is_ready, equal), None)) is not None:
             call.role, call.gold = "gold", index
             self._pending.remove(index)
             return Call(call.name, self.gold_arguments(index), self.task.calls[index].turn_index)
-        call.gold = equal[0] if equal else None
-        self._early.update(equal[:1])
+        if equal:
+            call.gold = equal[0]
+            self._early.add(call.gold)
         self._allow_extra(call, arguments)
         call.role = "extra"
         turn_index = self.task.calls[self._pending[0]].turn_index if self._pending else self._exchange[-1]

@@ -1,17 +1,13 @@
-"""Held-out mode: private tasks made from what the pack reserves, and how scores differ on them."""
+"""Held-out mode: private tasks made from what the pack reserves."""
 
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice, zip_longest
 
-import msgspec
-
-from rules.canonical import Json, canonical
+from rules.canonical import canonical
 from rules.evaluate.packs import SourcePack
 from rules.evaluate.settings import HeldOutEval
 from rules.evaluate.source import Source
-from rules.evaluate.statistics import wilson
-from rules.evaluate.summary import Summary, Tally
 from rules.evaluate.tasks import Task, task_of
 from rules.generate import tasks as generated
 from rules.generate.executable_replay import replay
@@ -50,14 +46,12 @@ def checked_policy(pack: Pack, stated: HeldOutEval) -> HeldOut:
         "seed": policy.declared.policy.seed,
         "pack_version": pack.manifest.version,
     }
-    claims = {
-        key: sorted(value) if isinstance(value := getattr(stated, key), list) else value for key in actual
-    }
-    wrong = [key for key, value in claims.items() if value not in (None, actual[key])]
-    refuse(
-        (Problem(f"held_out_eval.{key}", "is not the pack's", "Remove the key.", _CODE) for key in wrong),
-        SOURCE,
-    )
+    problems = []
+    for key, value in actual.items():
+        claim = getattr(stated, key)
+        if (sorted(claim) if isinstance(claim, list) else claim) not in (None, value):
+            problems.append(Problem(f"held_out_eval.{key}", "is not the pack's", "Remove the key.", _CODE))
+    refuse(problems, SOURCE)
     return policy
 
 
@@ -83,13 +77,15 @@ def private_tasks(source: Source, found: SourcePack, most: int, objects: Objects
                     fields = generated.task_fields(traits, task)
                     said = messages(prepared.voice.system_prompt, surface, trace, replayed)
                     tasks.append(task_of(fields | {"messages": said, "tools": tools}, script, fields))
-    if work.mishaps or not tasks:
-        cause = "the oracle timed out or was killed" if work.mishaps else "none passes generation's checks"
-        mend = (
-            "Run it again on a quieter machine." if work.mishaps else "Reserve rows that templates can bind."
-        )
-        raise Error.at("private tasks", cause, mend, status=SOURCE, code=_CODE)
+    if work.mishaps:
+        raise _no_tasks("the oracle timed out or was killed", "Run it again on a quieter machine.")
+    if not tasks:
+        raise _no_tasks("none passes generation's checks", "Reserve rows that templates can bind.")
     return tasks
+
+
+def _no_tasks(cause: str, mend: str) -> Error:
+    return Error.at("private tasks", cause, mend, status=SOURCE, code=_CODE)
 
 
 def _bindings(pack: Pack, template: Template, compiled: Compiled, most: int) -> Iterator[generated.Task]:
@@ -116,42 +112,3 @@ def _candidates(pack: Pack, template: Template, dimension: Dimension) -> Candida
     entry = dimension.entry_index
     slots = template.slots if entry is None else template.user_simulator_turns[entry].slot_updates
     return candidates(pack, query_of(template, dimension.slot, slots[dimension.slot]))
-
-
-def generalization(seen: Summary, private: Summary) -> Json:
-    """One candidate's entry in the report. It names no private task, value or template."""
-    strata = {
-        name: _gap(seen.strata[name], private.strata[name], seen.trials)
-        | {"tool": name[0], "turn_policy": name[1]}
-        for name in sorted(seen.strata.keys() & private.strata.keys())
-    }
-    entry = _gap(seen.overall, private.overall, seen.trials)
-    for name, summary in (("seen", seen), ("held_out", private)):
-        entry[name]["failure_taxonomy"] = dict(summary.reasons)
-        entry[name]["unscored_reasons"] = sorted({reason for reason, _ in summary.errors})
-    return entry | {
-        "candidate_alias": seen.alias,
-        "matched_applicable_tool_turn_policy_strata": list(strata.values()),
-    }
-
-
-def _gap(seen: Tally, private: Tally, trials: int) -> Json:
-    first, second = _slice(seen, trials), _slice(private, trials)
-    gap = interval = None
-    if (one := first["wilson_95"]) and (other := second["wilson_95"]):
-        gap = first["success_rate"] - second["success_rate"]
-        interval = [one[0] - other[1], one[1] - other[0]]
-    return {
-        "seen": first,
-        "held_out": second,
-        "held_out_generalization_gap": gap,
-        "held_out_generalization_gap_95": interval,
-    }
-
-
-def _slice(tally: Tally, trials: int) -> Json:
-    rate = tally.rate()
-    scored = rate.passed + rate.failed
-    wilson_95 = None if rate.success_rate is None else wilson(rate.success_rate, scored / trials)
-    counts = {"successful_tasks": rate.passed, "task_count": scored + rate.unscored, "wilson_95": wilson_95}
-    return msgspec.structs.asdict(rate) | counts

@@ -54,11 +54,13 @@ class Live(ExitStack):
     def execute(self, call: MadeCall, operation: Call) -> None:
         """Make a call, and note its result and whether it changed the state."""
         is_watched = call.role == "extra" or call.name in self._task.script.mutating_tools
+        # The session opens apart from the call, so that a reset which fails is not laid to the candidate.
         if is_watched and self._state is None:
             [self._state] = self._run([StateDigest()])
         elif self._session is None:
             self._run([])
-        before, call.commit = self._state, "unknown" if is_watched else None
+        before = self._state
+        call.commit = "unknown" if is_watched else None
         try:
             result, *after = self._run([operation, StateDigest()] if is_watched else [operation])
         except Stopped:
@@ -74,7 +76,8 @@ class Live(ExitStack):
 
     def judge(self, trace: list[Json]) -> list[Verdict]:
         """Run the task's assertions on the final state."""
-        names, reading = self._fields["success_assertions"], [] if self._state else [StateDigest()]
+        names = self._fields["success_assertions"]
+        reading = [] if self._state else [StateDigest()]  # A state that cannot be read is the oracle's fault.
         checks = [Assert(name, self._fields, trace, is_last=name == names[-1]) for name in names]
         replies = self._run([*reading, *checks, Close()])
         return [msgspec.json.decode(reply, type=Verdict) for reply in replies[len(reading) : -1]]

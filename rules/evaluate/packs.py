@@ -6,10 +6,11 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from rules.evaluate.config import EvalConfig, pack_paths
+from rules.evaluate.config import EvalConfig
 from rules.evaluate.live import LivePack
+from rules.evaluate.paths import pack_paths
 from rules.evaluate.source import Source
-from rules.oracle.interface import Describe, Description, Fault, ask
+from rules.oracle.interface import Describe, Description, Fault, Oracle, ask
 from rules.oracle.spec import Limits, OracleSpec
 from rules.oracle.transports import confirm_endpoint, open_oracle
 from rules.pack.capabilities import capability_of, declared_capabilities
@@ -25,7 +26,14 @@ FindSnapshot = Callable[[str, Objects], Snapshot | None]  # From a pack's hash, 
 
 # The gate has shown that these steps are quick, so a limit need only end a hang, even on a busy machine.
 _PATIENCE_S = 60.0
-_OVERRIDABLE = ("fixtures", "templates", "validation_cases", "assertions", "backend", "endpoint_config")
+_ROLES = {  # By the key of a generation config that can name the file.
+    "fixtures_path": "fixtures",
+    "templates_path": "templates",
+    "validation_cases_path": "validation_cases",
+    "assertions_path": "assertions",
+    "backend_path": "backend",
+    "endpoint_config_path": "endpoint",
+}
 
 
 class SourcePack(ExitStack):
@@ -67,17 +75,7 @@ class SourcePack(ExitStack):
         confirm_endpoint(self.snapshot, self._objects)
         oracle, _ = self.enter_context(open_oracle(spec, self._objects))
         if self._config.envelope.probe_oracle:
-            try:
-                with oracle.session() as session:
-                    described: Description = ask(session, Describe(), Description)
-                trouble = described.backend_error or described.assertions_error
-            except Fault as fault:
-                trouble = fault.detail
-            if trouble:
-                mend = "Install what the pack imports, or score with --mode trace."
-                raise Error.at(
-                    "the pack", f"does not load: {trouble}", mend, status=ORACLE, code="eval_oracle_unusable"
-                )
+            _probe(oracle)
         files = self._objects.get(self.snapshot.files).files
         table = declared_capabilities(self._objects.get(files[self.snapshot.roles["assertions"]].content))
         names = {name for template in self.pack.templates for name in template.success_assertions}
@@ -110,15 +108,27 @@ class SourcePack(ExitStack):
     def _moved_files(self, root: Path) -> dict[str, Path]:
         """A generation config can give a role to another file than the manifest does."""
         used = pack_paths(self._source.directory)
-        old_root = used.get("pack_root", root)
-        paths = {
-            key.removesuffix("_config"): root / path.relative_to(old_root)
-            if path.is_relative_to(old_root)
-            else path
-            for key in _OVERRIDABLE
-            if (path := used.get(f"{key}_path"))
-        }
-        return {role: path for role, path in paths.items() if path.is_file()}
+        old_root, found = used.get("pack_root", root), {}
+        for key, role in _ROLES.items():
+            path = used.get(key)
+            if path and path.is_relative_to(old_root):
+                path = root / path.relative_to(old_root)
+            if path and path.is_file():
+                found[role] = path
+        return found
+
+
+def _probe(oracle: Oracle) -> None:
+    try:
+        with oracle.session() as session:
+            described: Description = ask(session, Describe(), Description)
+        trouble = described.backend_error or described.assertions_error
+    except Fault as fault:
+        trouble = fault.detail
+    if trouble:
+        cause = f"does not load: {trouble}"
+        mend = "Install what the pack imports, or score with --mode trace."
+        raise Error.at("the pack", cause, mend, status=ORACLE, code="eval_oracle_unusable")
 
 
 def _drift(where: object, cause: str) -> Error:

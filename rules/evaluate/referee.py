@@ -85,16 +85,21 @@ class Referee(ABC):
     def confirms(self, arguments: Json | None) -> bool:
         return arguments is not None and arguments.get(self.task.script.confirmation_parameter) is True
 
-    def wrong_text(self, turn: Turn, gold_turn: int) -> Stop | None:
+    def match_text(self, turn: Turn, gold_turn: int) -> Stop | None:
+        """Note which gold turn a text stands for, and object if it had to be gold's very words."""
         turn.gold_text, gold = gold_turn, self.task.turns[gold_turn].text
-        is_exact = (
-            self.scoring.intermediate_text_matching == "verbatim" and gold_turn < len(self.task.turns) - 1
-        )
-        return Stop("wrong_text", f"the text is not {gold!r}") if is_exact and turn.content != gold else None
+        is_last = gold_turn == len(self.task.turns) - 1
+        if self.scoring.intermediate_text_matching == "verbatim" and not is_last and turn.content != gold:
+            return Stop("wrong_text", f"the text is not {gold!r}")
+        return None
 
     def missing(self) -> Stop:
         names = ", ".join(self.task.calls[index].name for index in self.due)
         return Stop("missing_call", f"answered in text without the expected call of {names}")
+
+
+def malformed(call: MadeCall) -> Stop:
+    return Stop("malformed_arguments", f"the arguments of {call.name} are not a JSON object")
 
 
 def _put(value: Any, at: list[str | int], item: Any) -> None:

@@ -13,7 +13,7 @@ from rules.evaluate.config import EvalConfig
 from rules.evaluate.consistency import deviations
 from rules.evaluate.contamination import Plan, exposure_summary
 from rules.evaluate.episodes import STOPS
-from rules.evaluate.held_out import generalization
+from rules.evaluate.generalization import generalization
 from rules.evaluate.source import Source, source_summary
 from rules.evaluate.summary import Aggregate, Comparison, Summary
 from rules.evaluate.tasks import Task
@@ -45,16 +45,12 @@ class Report(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Reporter:
-    """Each method gives one file's content. A plan exists once the contamination gate is passed."""
+    """The content of each file that follows the contamination gate."""
 
     config: EvalConfig
     stamp: Stamp
     source: Source
     plan: Plan
-
-    @property
-    def scope(self) -> str:
-        return "trace_and_executable" if self.config.settings.eval.is_executable else "trace"
 
     @cached_property
     def reasons(self) -> list[str]:
@@ -62,10 +58,10 @@ class Reporter:
         settings, reasons = self.config.settings, []
         for key in deviations(settings):
             block, name, *_ = key.split(".")
-            is_unpinned = block == "candidates"
-            reasons.append(
-                f"candidates.unpinned:{settings.candidates[int(name)].alias}" if is_unpinned else key
-            )
+            if block == "candidates":
+                reasons.append(f"candidates.unpinned:{settings.candidates[int(name)].alias}")
+            else:
+                reasons.append(key)
         return reasons + [reason for clearance in self.plan.clearances for reason in clearance.reasons()]
 
     def contamination(self) -> bytes:
@@ -88,7 +84,7 @@ class Reporter:
     def resolved_config(self) -> bytes:
         fields = {
             "config_status": "resolved",
-            "publication_scope": self.scope,
+            "publication_scope": self.config.settings.eval.scope,
             "candidate_aliases": [each.candidate.alias for each in self.plan.clearances],
             "semantic_payload": self.config.payload,
             "resolved_paths": _paths(self.config),
@@ -152,7 +148,7 @@ class Reporter:
 
     def _shared(self, report: Report) -> Json:
         return msgspec.structs.asdict(self.stamp) | {
-            "eval_scope": self.scope,
+            "eval_scope": self.config.settings.eval.scope,
             "partial": self.config.settings.eval.is_partial,
             "source_run_id": self.source.manifest["run_id"],
             "error_taxonomy_hash": value_hash(STOPS),
@@ -180,7 +176,7 @@ def source_report(config: EvalConfig, stamp: Stamp, source: Source) -> bytes:
         "task_index": {"task_count": len(source.entries), "task_ids_hash": value_hash(source.task_ids)},
         "exposures": [exposure_summary(each) for each in source.exposures],
         "modes": config.settings.eval.modes,
-        "claim_scope": "trace_and_executable" if is_executable else "trace",
+        "claim_scope": config.settings.eval.scope,
         "checks": checks + (["gold_eligible", "pack_fingerprint"] if is_executable else []),
         "resolved_paths": _paths(config),
     }

@@ -30,13 +30,11 @@ _METRIC_FLAGS = {  # In executable mode these say that the metric is full.
     "final_answer_passed": "final_answer_success_rate",
 }
 _COLUMNS: Columns = {
-    **dict.fromkeys(
-        ("candidate_alias", "candidate_canonical_id", "task_id", "mode", "episode_status"), "string"
-    ),
-    **dict.fromkeys(list(_GATE_FLAGS)[:6], "bool"),
-    **dict.fromkeys(
-        ("milestones_correct", "execution_success", "assertions_passed", "final_answer_passed"), "bool"
-    ),
+    **dict.fromkeys(("candidate_alias", "candidate_canonical_id", "task_id"), "string"),
+    **dict.fromkeys(("mode", "episode_status"), "string"),
+    **dict.fromkeys(("schema_valid", "tool_name_correct", "arguments_correct", "call_group_correct"), "bool"),
+    **dict.fromkeys(("call_order_correct", "required_subset_correct", "milestones_correct"), "bool"),
+    **dict.fromkeys(("execution_success", "assertions_passed", "final_answer_passed"), "bool"),
     **dict.fromkeys(("non_candidate_stop", "task_success"), "bool"),
     "failure_codes": ["string"],
     "failure_records": [dict.fromkeys(("layer", "code", "attribution", "subject"), "string")],

@@ -68,35 +68,42 @@ class _Calls:
         # All but the harmless extras, which count for nothing.
         self.judged = [call for call in made if call.role == "gold" or call.gold in self.early]
         for turn in episode.turns:
-            for call in (call for call in turn.calls if call.gold is None):
-                namesakes = (each for each in turn.expected if task.calls[each].name == call.name)
-                namesake = next((each for each in namesakes if each not in self.named), None)
-                if namesake is not None:
-                    self.named.add(namesake)
-                elif call.role == "wrong":
-                    self.strays.append(call)
-                if namesake is not None or call.role == "wrong":
-                    self.judged.append(call)
+            for call in turn.calls:
+                if call.gold is None:
+                    namesakes = [each for each in turn.expected if task.calls[each].name == call.name]
+                    self._pair_by_name(call, namesakes)
+
+    def _pair_by_name(self, call: MadeCall, namesakes: list[int]) -> None:
+        if free := [each for each in namesakes if each not in self.named]:
+            self.named.add(free[0])
+            self.judged.append(call)
+        elif call.role == "wrong":
+            self.strays.append(call)
+            self.judged.append(call)
 
 
 def _trace_gates(task: Task, episode: Episode, calls: _Calls, scoring: Scoring) -> Gates:
     gold = len(task.calls)
     is_checked = scoring.argument_matching != "canonical_only"
     is_grouped = not scoring.is_fair and scoring.respect_call_group is not False
-    is_ordered = scoring.respect_call_order and task.call_order != "any" and gold > 1
-    is_disordered = bool(calls.early) or _reason(episode) == "call_out_of_order"
     call_turns = [turn for turn in episode.turns if turn.expected and is_grouped]
     return {
         "tool_selection": len(calls.named) == gold and not calls.strays,
         "arguments": len(calls.equal) == gold if gold else None,
         "schema_valid": _all(not call.faults for call in calls.judged if is_checked),
         "call_grouping": _all(len(turn.calls) == len(turn.expected) for turn in call_turns),
-        "call_ordering": not is_disordered
-        if is_ordered and (is_disordered or len(calls.matched) > 1)
-        else None,
+        "call_ordering": _ordering(task, episode, calls) if scoring.respect_call_order else None,
         "text_turn": _all(turn.advanced for turn in episode.turns if _is_text_due(turn)),
         "trace_completion": episode.stop is None,
     }
+
+
+def _ordering(task: Task, episode: Episode, calls: _Calls) -> bool | None:
+    if task.call_order == "any" or len(task.calls) < 2:
+        return None
+    if calls.early or _reason(episode) == "call_out_of_order":
+        return False
+    return True if len(calls.matched) > 1 else None
 
 
 def _oracle_gates(episode: Episode, scoring: Scoring) -> Gates:
@@ -104,7 +111,7 @@ def _oracle_gates(episode: Episode, scoring: Scoring) -> Gates:
     calls = [call for call in episode.calls if not (call.role == "extra" and call.faults)]
     verdicts = [each.passed for each in episode.verdicts if each.status in ("passed", "failed")]
     assertions = _all(verdicts)
-    if assertions and any(each.status == "infrastructure_error" for each in episode.verdicts):
+    if assertions and episode.with_verdict("infrastructure_error"):
         assertions = None
     if assertions and episode.stop and scoring.task_success != "assertions_only":
         assertions = None  # They hold only because the candidate never got far enough to break them.
@@ -119,9 +126,11 @@ def _oracle_gates(episode: Episode, scoring: Scoring) -> Gates:
 
 def _executable_ratios(task: Task, episode: Episode, calls: _Calls, gates: Gates) -> dict[str, Ratio | str]:
     gold, turns = len(task.calls), episode.turns
-    texts = [index for index, turn in enumerate(task.turns) if not turn.calls]
-    rejected = {judgement.turn for judgement in episode.judgements if not judgement.passed}
-    spoken = sum(turn.advanced and turn.gold_text is not None for turn in turns) - len(rejected)
+    texts = sum(not turn.calls for turn in task.turns)
+    spoken = sum(turn.advanced and turn.gold_text is not None for turn in turns)
+    if not episode.stop:
+        spoken = texts  # Under `fair` a candidate that finishes may have passed over gold's asides.
+    rejected = sum(not judgement.passed for judgement in episode.judgements)
     sent = [call.execution in _ANSWERED for call in episode.calls if call.execution != "not_executed"]
     ratios = {
         "schema_valid_rate": _share(gates["schema_valid"]),
@@ -130,10 +139,7 @@ def _executable_ratios(task: Task, episode: Episode, calls: _Calls, gates: Gates
         "required_call_subset_accuracy": _share(gates["tool_selection"]),
         "tool_name_accuracy": _ratio(len(calls.named), gold, "no_expected_call"),
         "argument_accuracy": _ratio(len(calls.equal), gold, "no_expected_call"),
-        # Under `fair` a candidate that finishes may have passed over gold's asides.
-        "milestone_accuracy": _ratio(
-            spoken if episode.stop else len(texts) - len(rejected), len(texts), "no_text_milestone"
-        ),
+        "milestone_accuracy": _ratio(spoken - rejected, texts, "no_text_milestone"),
         "turn_success_rate": _ratio(sum(turn.advanced for turn in turns), len(turns), "no_evaluated_turn"),
         "tool_execution_success_rate": _ratio(sum(sent), len(sent), "no_attempted_call"),
         "assertion_success_rate": _assertion_ratio(episode, None, "no_declared_assertion"),

@@ -92,6 +92,10 @@ class Eval(Block, frozen=True):
         return self.modes != ["trace"]
 
     @property
+    def scope(self) -> str:
+        return "trace_and_executable" if self.is_executable else "trace"
+
+    @property
     def is_held_out(self) -> bool:
         return "held_out_eval" in self.modes
 

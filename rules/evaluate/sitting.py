@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -32,6 +33,12 @@ class Pack(msgspec.Struct, frozen=True):
     start: Callable[[], LivePack]
 
 
+class Graded(NamedTuple):
+    place: int  # In the order of tasks, then trials.
+    transcript: Transcript
+    is_free: bool  # Whether the do-nothing model passes the task.
+
+
 class Sitting(ExitStack):
     def __init__(
         self, candidate: Candidate, scoring: Scoring, limits: Limits, caches: Caches, pack: Pack | None
@@ -54,36 +61,25 @@ class Sitting(ExitStack):
     def model_requests(self) -> int:
         return sum(client.requests for client in self._clients)
 
-    def sit(self, tasks: Iterable[Task], trials: int = 1) -> Iterator[tuple[int, Transcript, bool]]:
-        """As episodes end: each one's place in order, its transcript, and whether doing nothing passes it."""
+    def sit(self, tasks: Iterable[Task], trials: int = 1) -> Iterator[Graded]:
+        """Each episode, as it ends."""
         episodes = enumerate((task, trial) for task in tasks for trial in range(trials))
         jobs = (partial(self._one, place, *each) for place, each in episodes)
         return as_completed(jobs, self._limits.max_parallel_tasks)
 
-    def _one(self, place: int, task: Task, trial: int) -> tuple[int, Transcript, bool]:
+    def _one(self, place: int, task: Task, trial: int) -> Graded:
         episode = self._executed(task, trial, self._pack) if self._pack else self._drive(task, trial, None)
         if self._judge and not episode.stop:
             try:
                 episode.judgements = judge_texts(task, episode, self._judge)
             except Stopped as stopped:
-                if not any(verdict.status == "failed" for verdict in episode.verdicts):
-                    episode.stop = stopped.stop
+                if not episode.with_verdict("failed"):
+                    episode.end(stopped.stop)
         is_free = drive(task, lambda _: _OK, self._scoring, self._limits.max_turns).stop is None
-        return place, transcribe(task, episode, self._scoring, self._candidate.alias, trial), is_free
+        return Graded(place, transcribe(task, episode, self._scoring, self._candidate.alias, trial), is_free)
 
     def _executed(self, task: Task, trial: int, pack: Pack) -> Episode:
-        driving = msgspec.structs.replace(
-            self._scoring, judge=None, contract=None, task_success="all_applicable_gates"
-        )
-        inputs = (
-            _RECORDING,
-            self._endpoint.identity(trial),
-            pack.identity,
-            driving,
-            self._limits.max_turns,
-            task,
-        )
-        key = content_hash(msgspec.json.encode(inputs))
+        key = self._trace_key(task, trial, pack)
         if self._episodes and (recorded := self._episodes.get(key)):
             return msgspec.convert(recorded["episode"], Episode, str_keys=True)
         episode = self._drive(task, trial, pack.start())
@@ -95,12 +91,20 @@ class Sitting(ExitStack):
                 "trace_key": key,
                 "model": self._candidate.canonical_id,
                 "task_id": task.labels.task_id,
+                "trial": trial,
+                "protocol": self._scoring.protocol_name,
             }
             completion = {"trace_key": key, "episode": msgspec.to_builtins(episode, str_keys=True)}
-            self._episodes.put(
-                completion, [("request", request | {"trial": trial, "protocol": driving.protocol_name})]
-            )
+            self._episodes.put(completion, [("request", request)])
         return episode
+
+    def _trace_key(self, task: Task, trial: int, pack: Pack) -> str:
+        """Covers all that shapes an episode, and no setting that only scores it."""
+        driving = msgspec.structs.replace(
+            self._scoring, judge=None, contract=None, task_success="all_applicable_gates"
+        )
+        model, max_turns = self._endpoint.identity(trial), self._limits.max_turns
+        return content_hash(msgspec.json.encode((_RECORDING, model, pack.identity, driving, max_turns, task)))
 
     def _drive(self, task: Task, trial: int, pack: LivePack | None) -> Episode:
         deadline = time.monotonic() + self._limits.episode_timeout_s
@@ -117,7 +121,7 @@ class Sitting(ExitStack):
 
 def score_tasks(
     tasks: Iterable[Task], candidate: Candidate, scoring: Scoring, limits: Limits
-) -> Iterator[tuple[int, Transcript, bool]]:
+) -> Iterator[Graded]:
     """Drive and score tasks in trace mode, with no publication, store or cache."""
     with Sitting(candidate, scoring, limits, Caches(), None) as sitting:
         yield from sitting.sit(tasks)

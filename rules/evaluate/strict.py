@@ -2,7 +2,7 @@
 
 from rules.canonical import Json
 from rules.evaluate.episodes import MadeCall, Stop, Turn
-from rules.evaluate.referee import MALFORMED, Referee, Ruling
+from rules.evaluate.referee import MALFORMED, Referee, Ruling, malformed
 from rules.oracle.interface import Call
 
 
@@ -14,7 +14,7 @@ class Strict(Referee):
         return self.task.turns[self._position].calls
 
     def rule_on_text(self, turn: Turn) -> Ruling:
-        return self._ruling([], self.missing() if self.due else self.wrong_text(turn, self._position))
+        return self._ruling([], self.missing() if self.due else self.match_text(turn, self._position))
 
     def rule_on_calls(self, turn: Turn) -> Ruling:
         unmatched, sound = list(self.due), list[tuple[MadeCall, Json]]()
@@ -44,7 +44,7 @@ class Strict(Referee):
         names = [self.task.calls[index].name for index in self.due]
         for call in calls:
             if MALFORMED in call.faults:
-                return Stop("malformed_arguments", f"the arguments of {call.name} are not a JSON object")
+                return malformed(call)
             if call.name not in names:
                 return Stop(
                     "unexpected_call", f"called {call.name} where gold has {', '.join(names) or 'text'}"

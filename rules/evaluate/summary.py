@@ -117,21 +117,23 @@ class Shares:
     def metric(self) -> Metric:
         if self._denominator:
             return Metric(self._numerator, self._denominator, self._numerator / self._denominator, None)
-        return Metric(
-            0, 0, None, f"metric.{min(self._reasons) if len(self._reasons) == 1 else 'no_applicable_task'}"
-        )
+        reason = min(self._reasons) if len(self._reasons) == 1 else "no_applicable_task"
+        return Metric(0, 0, None, f"metric.{reason}")
 
 
 class Summary:
     def __init__(self, alias: str, canonical_id: str, scope: str, trials: int) -> None:
         self.alias = alias
+        self.trials = trials
         self.overall = Tally()
         self.groups: defaultdict[str, defaultdict[str, Tally]] = defaultdict(lambda: defaultdict(Tally))
         self.strata: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)  # By tool and turn policy.
         self.reasons: Counter[str] = Counter()
         self.errors: Counter[tuple[str, str]] = Counter()  # The reason and detail of each unscored episode.
-        self._canonical_id, self._scope, self.trials = canonical_id, scope, trials
-        self._passes: defaultdict[str, dict[str, float]] = defaultdict(dict)  # By template, then task.
+        self._canonical_id = canonical_id
+        self._scope = scope
+        # By template, then task: how many trials passed, or None once one went unscored.
+        self._passes: defaultdict[str, dict[str, int | None]] = defaultdict(dict)
         self._shares: defaultdict[str, Shares] = defaultdict(Shares)
         self._totals: Counter[str] = Counter()
         self._latencies = array("f")
@@ -144,9 +146,8 @@ class Summary:
         for tally in (self.overall, *groups, *strata):
             tally.add(task.template_id, score.success, is_free)
         passes = self._passes[task.template_id]
-        passes[task.task_id] = passes.get(task.task_id, 0) + (
-            math.nan if score.success is None else score.success
-        )
+        so_far = passes.get(task.task_id, 0)
+        passes[task.task_id] = None if so_far is None or score.success is None else so_far + score.success
         for name, ratio in score.ratios.items():
             self._shares[name].add(ratio)
         self._shares["task_success_rate"].add(
@@ -164,36 +165,31 @@ class Summary:
 
     def aggregate(self) -> Aggregate:
         overall = self.overall.rate()
-        metrics = {name: shares.metric() for name, shares in self._shares.items()}
-        passes = Counter(int(count) for _, _, count in self._scored_tasks())
         aggregate = Aggregate(
-            self.alias,
-            self._canonical_id,
-            self._scope,
-            sum(map(len, self._passes.values())),
-            overall.passed,
-            overall.failed,
-            overall.unscored,
-            metrics,
-            overall,
-            {kind: {name: each[name].rate() for name in sorted(each)} for kind, each in self.groups.items()},
-            {
-                str(k): math.fsum(all_pass(count, self.trials, k) * tasks for count, tasks in passes.items())
-                / passes.total()
-                for k in range(1, self.trials + 1)
-                if passes
+            alias=self.alias,
+            canonical_id=self._canonical_id,
+            scope=self._scope,
+            task_count=sum(map(len, self._passes.values())),
+            successful_tasks=overall.passed,
+            failed_tasks=overall.failed,
+            non_candidate_stops=overall.unscored,
+            metrics={name: shares.metric() for name, shares in self._shares.items()},
+            overall=overall,
+            breakdowns={
+                kind: {name: each[name].rate() for name in sorted(each)} for kind, each in self.groups.items()
             },
-            self._totals["extra_calls"],
-            dict(sorted(self.reasons.items(), key=lambda each: (-each[1], each[0]))),
-            {": ".join(error): count for error, count in self.errors.most_common(_MOST_ERRORS)},
-            self._usage(),
+            pass_hat_k=self._pass_hat_k(),
+            extra_calls=self._totals["extra_calls"],
+            failure_reasons=dict(sorted(self.reasons.items(), key=lambda each: (-each[1], each[0]))),
+            errors={": ".join(error): count for error, count in self.errors.most_common(_MOST_ERRORS)},
+            usage=self._usage(),
         )
         return msgspec.structs.replace(aggregate, aggregate_hash=aggregate_hash(aggregate))
 
     def compare(self, other: "Summary") -> Comparison | None:
         gaps: defaultdict[str, list[float]] = defaultdict(list)
         for template_id, task_id, count in self._scored_tasks():
-            if not math.isnan(theirs := other._passes.get(template_id, {}).get(task_id, math.nan)):
+            if (theirs := other._passes.get(template_id, {}).get(task_id)) is not None:
                 gaps[template_id].append((count - theirs) / self.trials)
         if not (every := [gap for each in gaps.values() for gap in each]):
             return None
@@ -203,12 +199,21 @@ class Summary:
             self.alias, other.alias, len(every), *better, math.fsum(every) / len(every), interval
         )
 
-    def _scored_tasks(self) -> Iterable[tuple[str, str, float]]:
+    def _scored_tasks(self) -> Iterable[tuple[str, str, int]]:
         """Each task whose every trial was scored, with the number that passed."""
         for template_id, passes in self._passes.items():
-            yield from (
-                (template_id, task_id, count) for task_id, count in passes.items() if not math.isnan(count)
-            )
+            for task_id, count in passes.items():
+                if count is not None:
+                    yield template_id, task_id, count
+
+    def _pass_hat_k(self) -> dict[str, float]:
+        by_passes = Counter(count for _, _, count in self._scored_tasks())
+
+        def mean(k: int) -> float:
+            chances = (all_pass(count, self.trials, k) * tasks for count, tasks in by_passes.items())
+            return math.fsum(chances) / by_passes.total()
+
+        return {str(k): mean(k) for k in range(1, self.trials + 1)} if by_passes else {}
 
     def _usage(self) -> Usage:
         ordered = sorted(self._latencies)

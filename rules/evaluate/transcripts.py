@@ -2,20 +2,16 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from rules.canonical import Json, canonical
 from rules.evaluate.arguments import parse_arguments, toolbox_of
 from rules.evaluate.episodes import Episode, MadeCall
-from rules.evaluate.names import TRANSCRIPTS
 from rules.evaluate.scoring import Score, score
 from rules.evaluate.settings import Scoring
 from rules.evaluate.tasks import GoldCall, GoldTurn, Labels, Task
 from rules.generate.executable_replay import diverging
-from store.errors import Error
 
 
 class Mismatch(Struct, frozen=True):
@@ -42,47 +38,32 @@ class Transcript(Struct, frozen=True):
 
 def transcribe(task: Task, episode: Episode, scoring: Scoring, candidate: str, trial: int = 0) -> Transcript:
     scored = score(task, episode, scoring)
-    mismatch = _mismatch(task, episode, scoring) if scored.success is False else None
+    mismatch = None
+    if scored.success is False:
+        mismatch = _wrong_turn(task, episode, scoring) if episode.stop else _unmet_checks(episode)
     gold = task.labels, task.opening, task.turns, task.calls
     return Transcript(candidate, trial, scoring.protocol_name, *gold, episode, scored, mismatch)
 
 
-def read_transcripts(directory: Path) -> Iterator[Transcript]:
-    """An evaluation's transcripts, by candidate, then task in order of publication, then trial."""
-    path, decoder = directory / TRANSCRIPTS, msgspec.json.Decoder(Transcript)
-    if not path.is_file():
-        raise Error.at(path, "is missing", "Evaluate with outputs.write_task_results on.")
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                yield decoder.decode(line)
-            except msgspec.DecodeError as error:
-                raise Error.at(
-                    f"{path}:{number}", f"is damaged: {error}", "Evaluate again with --rescore."
-                ) from None
-
-
 def failure_reason(transcript: Transcript) -> str:
     """The one thing to say of an episode that did not pass."""
-    stop, failures = transcript.episode.stop, transcript.score.failures
-    return (
-        stop.reason
-        if stop
-        else failures[0].code.removeprefix("executable.")
-        if failures
-        else "no_assertion_applied"
-    )
+    if stop := transcript.episode.stop:
+        return stop.reason
+    if failures := transcript.score.failures:
+        return failures[0].code.removeprefix("executable.")
+    return "no_assertion_applied"
 
 
-def _mismatch(task: Task, episode: Episode, scoring: Scoring) -> Mismatch:
-    if not episode.stop:
-        unmet = [(each.name, each.detail) for each in episode.verdicts if each.status == "failed"]
-        unmet += [
-            (f"the text of turn {each.turn}", each.reason) for each in episode.judgements if not each.passed
-        ]
-        return Mismatch(
-            [f"{name} passes" for name, _ in unmet], [f"{name}: {detail}" for name, detail in unmet]
-        )
+def _unmet_checks(episode: Episode) -> Mismatch:
+    """Of an episode that ran to its end."""
+    unmet = [(each.name, each.detail) for each in episode.with_verdict("failed")]
+    rejected = (each for each in episode.judgements if not each.passed)
+    unmet += [(f"the text of turn {each.turn}", each.reason) for each in rejected]
+    return Mismatch([f"{name} passes" for name, _ in unmet], [f"{name}: {detail}" for name, detail in unmet])
+
+
+def _wrong_turn(task: Task, episode: Episode, scoring: Scoring) -> Mismatch:
+    """Of an episode that stopped: what was due, against what strayed from gold since the user last spoke."""
     last = episode.turns[-1]
     begins = max((number + 1 for number, turn in enumerate(episode.turns) if turn.user_replies), default=0)
     others = [call for turn in episode.turns[begins:] for call in turn.calls if call.role != "gold"]

@@ -1,13 +1,18 @@
 import json
 from itertools import count
 
+import msgspec
 import pyarrow.parquet as pq
 import pytest
 
 import bfcl
-from rules.evaluate.transcripts import read_transcripts
+from rules.evaluate.transcripts import Transcript
 from tests.support.chat_server import ChatServer
 from tests.support.players import Player
+
+
+def read_transcripts(folder):
+    return msgspec.json.Decoder(Transcript).decode_lines((folder / "eval_transcripts.jsonl").read_bytes())
 
 
 class Exam:
@@ -71,7 +76,7 @@ class Exam:
         return pq.read_table(self.out / "eval_task_results.parquet").to_pylist()
 
     def transcripts(self):
-        return list(read_transcripts(self.out))
+        return read_transcripts(self.out)
 
     def json(self, name="eval_report.json"):
         return json.loads((self.out / name).read_bytes())

@@ -1,7 +1,7 @@
 import pytest
 
 import bfcl
-from rules.evaluate.transcripts import read_transcripts
+from tests.rules.evaluate.conftest import read_transcripts
 
 
 @pytest.mark.real
