@@ -101,8 +101,10 @@ class Engine:
         what the steps discovered, and their libraries' versions as inputs named `library:<name>`.
         """
         key, shape = action.key(), _Whole[kind]  # type: ignore[valid-type]
-        effort, local = self.effort, self.rebuilder.reusable(key) if reuse else None
-        record = local or (self._borrowed(key, shape) if reuse else None)
+        effort, local, record = self.effort, None, None
+        if reuse:
+            local = self.rebuilder.reusable(key)
+            record = local or self._borrowed(key, shape)
         whole: _Whole[T]
         if record and self.mode == "build":
             whole, effort.origin = decode(record.result, shape), record.origin
@@ -142,13 +144,21 @@ class Engine:
             value = build(scheduler)
         steps = scheduler.trace()
         whole = _Whole(value, self.store.objects.put(steps), len(steps))
-        result, discovered = msgspec.Raw(encode(whole)), dict(sorted(found := _discovered(steps)))
-        self.effort.origin = origin = least_trusted("local", *(step.record.origin for step in steps))
-        # Two values under one name mean that it changed in mid-build.
-        if self.mode != "dry" and not self.effort.mishaps and len(discovered) == len(found):
-            self.store.actions.put(
-                Record(action.key(), action, [], result, refs_in(whole), discovered, origin=origin)
+        result, found = msgspec.Raw(encode(whole)), _discovered(steps)
+        discovered = dict(sorted(found))
+        is_settled = len(discovered) == len(found)  # Two values under one name: it changed in mid-build.
+        self.effort.origin = least_trusted("local", *(step.record.origin for step in steps))
+        if self.mode != "dry" and not self.effort.mishaps and is_settled:
+            record = Record(
+                key=action.key(),
+                action=action,
+                inputs=[],
+                result=result,
+                outputs=refs_in(whole),
+                discovered=discovered,
+                origin=self.effort.origin,
             )
+            self.store.actions.put(record)
         return result
 
     def _executor(self) -> "Executor":

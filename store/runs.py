@@ -20,7 +20,7 @@ class Step(msgspec.Struct, frozen=True):
     record: Record
 
 
-class Run(msgspec.Struct, frozen=True):
+class Run(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     kind: str
     created_at: str  # ISO 8601, in UTC.

@@ -62,8 +62,15 @@ class Scheduler:
         action = Action(rule_name(type(rule)), self.engine.code, libraries, arguments)
         key = action.key()
         if key not in self.asked:
-            kind = output_type(type(rule))
-            self.asked[key] = Pending(stage, subject, key, action, list(inputs), kind, rule.is_cheap)
+            self.asked[key] = Pending(
+                stage=stage,
+                subject=subject,
+                key=key,
+                action=action,
+                inputs=list(inputs),
+                kind=output_type(type(rule)),
+                is_cheap=rule.is_cheap,
+            )
             self._begin(self.asked[key])
         return self.asked[key]
 
@@ -145,16 +152,16 @@ class Scheduler:
     def _record(self, pending: Pending[Any], done: Done) -> None:
         cached, result = pending.record, msgspec.Raw(done.result)
         pending.record = Record(
-            pending.key,
-            pending.action,
-            pending.inputs,
-            result,
-            done.outputs,
-            done.discovered,
-            done.evidence,
-            done.mishaps,
-            done.replies,
-            done.origin,
+            key=pending.key,
+            action=pending.action,
+            inputs=pending.inputs,
+            result=result,
+            outputs=done.outputs,
+            discovered=done.discovered,
+            evidence=done.evidence,
+            mishaps=done.mishaps,
+            replies=done.replies,
+            origin=done.origin,
         )
         effort = self.engine.effort
         effort.executed += 1
@@ -163,7 +170,8 @@ class Scheduler:
         if done.mishaps or self.engine.mode == "dry":
             return
         if cached and cached.result != result:
-            effort.evicted.append(f"{pending.stage} {pending.subject}".strip() + f" ({pending.key[:12]})")
+            place = f"{pending.stage} {pending.subject}".strip()
+            effort.evicted.append(f"{place} ({pending.key[:12]})")
         self.engine.store.actions.put(pending.record)
 
     def _report(self, stage: str, counter: Counter[str]) -> None:

@@ -17,6 +17,7 @@ from bfcl.api.workspace import (
     open_engine,
     publication_view,
 )
+from bfcl.targets.context import Build
 from bfcl.targets.results import Request
 from bfcl.targets.table import TARGETS, stages_through
 from bfcl.targets.walk import begin, placed
@@ -56,13 +57,14 @@ class Forecast(Struct, frozen=True):
 
     def __str__(self) -> str:
         if self.unshown_files:
-            names = _listed(Counter(self.unshown_files)).removeprefix(" of ")
+            names = _listed(Counter(self.unshown_files))
             return f"Nothing is stale, but the experiment directory lacks or has altered {names}."
         lines = [f"changed: {each}" for each in (*self.changed_files, *self.changed_keys)]
         for stage in self.stages:
             lines.append(f"{stage.stage:<18} {_STATES[stage.state]}")
             for (rule, reasons), subjects in _grouped(stage.actions).items():
-                lines.append(f"    {rule}{_listed(subjects)}: {', '.join(reasons)}")
+                action = f"{rule} of {_listed(subjects)}" if subjects else rule
+                lines.append(f"    {action}: {', '.join(reasons)}")
         if self.model_requests:
             lines.append(
                 f"{self.model_requests:,} model requests would be sent, at most and not counting retries."
@@ -95,41 +97,47 @@ def dry_run(
 
 def _forecast(workspace: Workspace, target: str) -> Forecast:
     engine, request = workspace.engine, workspace.request(target)
-    objects, waiting = engine.store.objects, set()
-    stages = stages_through(target, request.recipe.settings)
+    objects, stages = engine.store.objects, stages_through(target, request.recipe.settings)
     with engine.scheduler() as scheduler:
         build = begin(request, scheduler, objects, workspace.config.experiment_dir)
-        for stage in () if is_fulfilled(request, engine) else stages:
-            try:
-                TARGETS[stage].make(build)
-            except Unknown:
-                waiting.add(stage)
-            except Error as error:
-                raise Error(*placed(build, error), status=error.status) from None
-        with suppress(Unknown, Error):  # Some were only started, and the remote may have those.
-            scheduler.gather(scheduler.asked.values())
+        waiting = set() if is_fulfilled(request, engine) else _rehearse(build, stages)
     last, records = _last_run(workspace)
     stale = [each for each in scheduler.asked.values() if each.is_stale]
     forecasts = []
     for stage in stages:
-        actions = [_explained(workspace, each, records) for each in stale if each.stage == stage]
-        forecasts.append(
-            StageForecast(stage, "stale" if actions else "waits" if stage in waiting else "fresh", actions)
-        )
+        if actions := [_explained(workspace, each, records) for each in stale if each.stage == stage]:
+            forecasts.append(StageForecast(stage, "stale", actions))
+        else:
+            forecasts.append(StageForecast(stage, "waits" if stage in waiting else "fresh", []))
     files = differences(repr(last.pack.files), repr(request.pack.files), objects) if last else []
     keys = differences(last.recipe.written, request.recipe.written, objects) if last else []
     requests = sum(build.model_requests.values())
     is_stale = stale or requests or files or keys
     unshown = [] if is_stale or target != "final_output" else _unshown(workspace)
     return Forecast(
-        "stale" if is_stale or unshown else "up_to_date",
-        [workspace.layout.place(name) for name in files],
-        keys,
-        forecasts,
-        requests,
-        unshown,
-        list(filter(None, [engine.warning()])),
+        status="stale" if is_stale or unshown else "up_to_date",
+        changed_files=[workspace.layout.place(name) for name in files],
+        changed_keys=keys,
+        stages=forecasts,
+        model_requests=requests,
+        unshown_files=unshown,
+        warnings=list(filter(None, [engine.warning()])),
     )
+
+
+def _rehearse(build: Build, stages: list[str]) -> set[str]:
+    """Ask for every action that can be named now. These stages wait for an output that is not known."""
+    waiting = set()
+    for stage in stages:
+        try:
+            TARGETS[stage].make(build)
+        except Unknown:
+            waiting.add(stage)
+        except Error as error:
+            raise Error(*placed(build, error), status=error.status) from None
+    with suppress(Unknown, Error):  # Some were only started, and the remote may have those.
+        build.scheduler.gather(build.scheduler.asked.values())
+    return waiting
 
 
 def _unshown(workspace: Workspace) -> list[str]:
@@ -169,13 +177,13 @@ def _explained(
 def _grouped(actions: list[StaleAction]) -> dict[tuple[str, tuple[str, ...]], Counter[str]]:
     groups: dict[tuple[str, tuple[str, ...]], Counter[str]] = {}
     for action in actions:
-        groups.setdefault((action.rule, tuple(action.reasons)), Counter())[
-            action.subject.rsplit("#", 1)[0]
-        ] += 1
+        subjects = groups.setdefault((action.rule, tuple(action.reasons)), Counter())
+        if action.subject:
+            subjects[action.subject.rsplit("#", 1)[0]] += 1
     return groups
 
 
-def _listed(subjects: Counter[str]) -> str:
-    names = [name + (f" (×{count})" if count > 1 else "") for name, count in subjects.items() if name]
+def _listed(counts: Counter[str]) -> str:
+    names = [name + (f" (×{count})" if count > 1 else "") for name, count in counts.items()]
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return f" of {', '.join(names[:_MOST_LISTED])}{more}" if names else ""
+    return ", ".join(names[:_MOST_LISTED]) + more

@@ -166,11 +166,17 @@ def _record(config: EvalConfig, outcome: Outcome, made: Objects, store: Store) -
             objects.put(made.get(file.content))
     manifests = (config.paths.get(key) for key in ("source_run_manifest", "translation_manifest"))
     inputs = objects.put_tree({path.name: objects.put_file(path.read_bytes()) for path in manifests if path})
-    files, recipe = objects.put_tree(outcome.files), objects.put(json_file(config.payload))
-    where, trace = str(config.output_dir), objects.put(list[Step]())
-    store.runs.put(
-        Run(stamp.eval_run_id, "evaluation", stamp.created_at, where, files, trace, recipe, inputs)
+    run = Run(
+        id=stamp.eval_run_id,
+        kind="evaluation",
+        created_at=stamp.created_at,
+        directory=str(config.output_dir),
+        files=objects.put_tree(outcome.files),
+        trace=objects.put(list[Step]()),
+        recipe=objects.put(json_file(config.payload)),
+        inputs=inputs,
     )
+    store.runs.put(run)
 
 
 def _result(config: EvalConfig, outcome: Outcome) -> EvalResult:

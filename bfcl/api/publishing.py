@@ -38,30 +38,28 @@ class Publisher:
         self._view = publication_view(self._store, workspace.config.experiment_dir)
 
     def show(self, request: Request, built: Built, trace: Ref[list[Step]]) -> Shown:
-        files = self._store.objects.get(built.files).files | self._paths()
+        objects = self._store.objects
+        files = objects.get(built.files).files | self._paths()
         if built.manifest is None:
             return self._show_part(files)
-        manifest, files[MANIFEST] = self._stamped(self._store.objects.get(built.manifest))
-        objects, runs = self._store.objects, self._store.runs
-        tree, known = objects.put_tree(files), runs.get(run_id := manifest["run_id"])
+        manifest, files[MANIFEST] = self._stamped(objects.get(built.manifest))
+        run_id, tree = manifest["run_id"], objects.put_tree(files)
+        known, origin = self._store.runs.get(run_id), self._workspace.engine.effort.origin
         # Recorded first, so that whatever is on disk can be restored.
-        origin = self._workspace.engine.effort.origin
         if known is None or (known.files, known.trace, known.origin) != (tree, trace, origin):
-            recipe, directory = objects.put(encode(request)), str(self._view.root)
-            runs.put(
-                Run(
-                    run_id,
-                    "generation",
-                    manifest["created_at"],
-                    directory,
-                    tree,
-                    trace,
-                    recipe,
-                    request.pack.files,
-                    whole_action(request).key(),
-                    origin,
-                )
+            run = Run(
+                id=run_id,
+                kind="generation",
+                created_at=manifest["created_at"],
+                directory=str(self._view.root),
+                files=tree,
+                trace=trace,
+                recipe=objects.put(encode(request)),
+                inputs=request.pack.files,
+                whole=whole_action(request).key(),
+                origin=origin,
             )
+            self._store.runs.put(run)
         return Shown(self._view.show(files, run_id), run_id)
 
     def show_failure(self, halted: Halted) -> None:
@@ -77,7 +75,9 @@ class Publisher:
         View(self._store, self._view.root / FAILED_BUILD, seal="", owns=lambda _: True).show(reports)
 
     def _show_part(self, files: dict[str, File]) -> Shown:
-        if set(self._view.differing(files)) <= ({_PATHS} if self._view.is_sealed else set()):
+        differing = self._view.differing(files)
+        # A publication that has merely moved still stands.
+        if not differing or (differing == [_PATHS] and self._view.is_sealed):
             shutil.rmtree(self._view.root / FAILED_BUILD, ignore_errors=True)
             return Shown(Changes())
         standing = next((manifest.get("run_id") for manifest, _ in self._on_disk()), None)
@@ -94,9 +94,17 @@ class Publisher:
             for name in self._view.owned()
             if (path := self._view.root / name).is_file()
         }
-        tree, now = objects.put_tree(files), datetime.now(UTC).isoformat(timespec="microseconds")
-        nothing = objects.put(list[Step]()), objects.put(b"null"), objects.put_tree({})
-        kept = Run(f"withdrawn-{tree.digest[:32]}", "withdrawn", now, str(self._view.root), tree, *nothing)
+        tree = objects.put_tree(files)
+        kept = Run(
+            id=f"withdrawn-{tree.digest[:32]}",
+            kind="withdrawn",
+            created_at=datetime.now(UTC).isoformat(timespec="microseconds"),
+            directory=str(self._view.root),
+            files=tree,
+            trace=objects.put(list[Step]()),
+            recipe=objects.put(b"null"),
+            inputs=objects.put_tree({}),
+        )
         self._store.runs.put(kept)
         return kept.id
 
@@ -104,16 +112,7 @@ class Publisher:
         """A build that changes nothing keeps the manifest, and so the run id, that it finds."""
         for manifest, data in (*self._remembered(), *self._on_disk()):
             stamp = {key: manifest.pop(key, None) for key in _STAMP}
-            is_this_program = (
-                isinstance(runtime := stamp["runtime"], dict)
-                and runtime.get("pipeline_source_hash") == _source_hash()
-            )
-            if (
-                manifest == body
-                and is_this_program
-                and all(stamp.values())
-                and isinstance(stamp["run_id"], str)
-            ):
+            if manifest == body and _is_ours(stamp):
                 return stamp, self._store.objects.put_file(data)
         stamp = _stamp(self._workspace.config.settings.expt_name, body["prompt_bundle_hash"])
         stamp["runtime"]["results_from"] = self._workspace.engine.effort.origin
@@ -135,6 +134,14 @@ class Publisher:
         paths = {f"{_PATH_KEYS.get(role, role)}_path": layout.roles.get(role) for role in _PATH_ROLES}
         shown = {key: path and str(path) for key, path in (paths | {"pack_root": layout.root}).items()}
         return {_PATHS: self._store.objects.put_file(json_file(shown))}
+
+
+def _is_ours(stamp: Json) -> bool:
+    """Whether it is whole, and from this very program."""
+    match stamp:
+        case {"run_id": str(), "runtime": {"pipeline_source_hash": source}}:
+            return source == _source_hash() and all(stamp.values())
+    return False
 
 
 def _source_hash() -> str:

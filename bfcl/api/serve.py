@@ -66,12 +66,11 @@ def serve(
         service = Service((servers.first, servers.second), identity, tools, token)
         stack.callback(service.close)
         address = stack.enter_context(_listening(service, host, port, certificate, key))
-        config: Json = {
-            "protocol_version": PROTOCOL,
-            "base_url": f"http{'s' * bool(certificate)}://{address}",
-        }
-        config |= {"expected": expected} | ({"auth": {"bearer_token_env": token_env}} if token_env else {})
-        yield Served(config["base_url"], yaml.safe_dump(config, sort_keys=False))
+        url = f"{'https' if certificate else 'http'}://{address}"
+        config: Json = {"protocol_version": PROTOCOL, "base_url": url, "expected": expected}
+        if token_env:
+            config["auth"] = {"bearer_token_env": token_env}
+        yield Served(url, yaml.safe_dump(config, sort_keys=False))
 
 
 def _load(path: Path, objects: Objects) -> tuple[OracleSpec, Json]:
@@ -99,9 +98,8 @@ def _tools(oracle: Oracle, pack: StrPath) -> list[str]:
             described: Description = ask(session, Describe(), Description)
     except Fault as fault:
         described = Description(backend_error=fault.detail)
-    if trouble := described.backend_error or ", ".join(
-        f"it lacks {name}" for name in described.missing_symbols
-    ):
+    lacks = ", ".join(f"it lacks {name}" for name in described.missing_symbols)
+    if trouble := described.backend_error or lacks:
         raise Error.at(pack, f"its backend does not load: {trouble}", "`bfcl build prepare` says more.")
     return described.tools
 
@@ -126,10 +124,9 @@ def _listening(
         raise Error.at(
             certificate, f"is no usable certificate and key: {error}", "Give both in PEM form."
         ) from None
+    family, shown_host = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise Error.at(
             f"{host}:{port}", f"cannot be listened on: {error.strerror}", "Choose another.", status=FAILURE
@@ -140,7 +137,7 @@ def _listening(
     with listener:
         thread.start()
         try:
-            yield f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+            yield f"{shown_host}:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
             thread.join()

@@ -34,14 +34,14 @@ def cache_push(
     That includes the pack, its fixtures and its held-out rows. `overwrite` mends a damaged remote.
     """
     chosen = Remote.required(remote, create=True)
-    with opened_store(store) as opened, _uploads(opened, chosen, overwrite) as uploads:
+    with opened_store(store) as opened, _uploads(opened, chosen, overwrite=overwrite) as uploads:
         found = [opened.runs.find(name) for name in runs] or [_shown_run(opened, config)]
         for run in found:
             if any(step.record.mishaps for step in opened.objects.get(run.trace)):
                 cause = "holds results that the machine may be at fault for, which are never shared"
                 raise Error.at(run.id, cause, "Build again, and push that run.", status=FAILURE)
             uploads.run(run, progress)
-        return Shared(chosen.name, [run.id for run in found], uploads.moved.files, uploads.moved.bytes)
+        return uploads.shared(found)
 
 
 def cache_pull(
@@ -66,30 +66,30 @@ def cache_pull(
                 cause = f"part of the run {run.id} is missing or damaged"
                 mend = "Run `bfcl cache push --overwrite` where the run was built."
                 raise Error.at(chosen.name, cause, mend, status=FAILURE) from None
-        return Shared(chosen.name, [run.id for run in found], downloads.moved.files, downloads.moved.bytes)
+        return downloads.shared(found)
 
 
 def push_build(engine: Engine, whole: ActionKey, trace: Ref[list[Step]], run_id: str | None) -> Shared:
     """A partial target has no run, and a run with a mishap is not shared. Their sound actions are."""
     assert engine.remote
     run = engine.store.runs.get(run_id) if run_id and not engine.effort.mishaps else None
-    with _uploads(engine.store, engine.remote, overwrite=False) as uploads:
+    with _uploads(engine.store, engine.remote) as uploads:
         if run:
             uploads.run(run, engine.progress)
         else:
             steps = engine.store.objects.get(trace)
             uploads.actions([*(step.record.key for step in steps), whole], engine.progress)
-        return Shared(engine.remote.name, [run.id] if run else [], uploads.moved.files, uploads.moved.bytes)
+        return uploads.shared([run] if run else [])
 
 
 def push_run(store: Store, remote: Remote, run: Run, progress: Progress | None) -> Shared:
-    with _uploads(store, remote, overwrite=False) as uploads:
+    with _uploads(store, remote) as uploads:
         uploads.run(run, progress)
-        return Shared(remote.name, [run.id], uploads.moved.files, uploads.moved.bytes)
+        return uploads.shared([run])
 
 
 @contextmanager
-def _uploads(store: Store, remote: Remote, overwrite: bool) -> Iterator[Uploads]:
+def _uploads(store: Store, remote: Remote, *, overwrite: bool = False) -> Iterator[Uploads]:
     try:
         with closing(Uploads(store, Connection(remote, "push"), overwrite=overwrite)) as uploads:
             yield uploads

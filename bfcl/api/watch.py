@@ -56,11 +56,9 @@ def _sources(config: Path, overrides: Overrides | None) -> tuple[list[Path], lis
 
 
 def _looks(files: list[Path], folders: list[Path]) -> Looks:
+    below = [folder / name for folder in folders for name in files_below(folder, skip=IGNORED)]
     looks = {}
-    for path in {
-        *files,
-        *(folder / name for folder in folders for name in files_below(folder, skip=IGNORED)),
-    }:
+    for path in {*files, *below}:
         with suppress(OSError):
             status = path.stat()
             looks[path] = status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -90,10 +90,15 @@ def open_engine(
         raise Error.at("jobs", f"is {jobs}", "Make it at least 1.")
     with opened_store(root) as opened:
         engine = Engine(
-            opened, Rebuilder(opened, _observe), source_digest(rules, store), jobs, mode, progress
+            store=opened,
+            rebuilder=Rebuilder(opened, _observe),
+            code=source_digest(rules, store),
+            jobs=jobs,
+            mode=mode,
+            progress=progress,
+            remote=remote,
+            cluster=Cluster(cluster, (rules.__name__, store.__name__)) if cluster else None,
         )
-        engine.remote = remote
-        engine.cluster = Cluster(cluster, (rules.__name__, store.__name__)) if cluster else None
         with closing(engine):
             yield engine
 

@@ -22,7 +22,7 @@ from rules.generate.tasks import template_place
 from rules.oracle.interface import Description
 from rules.pack.snapshot import fingerprint
 from rules.publish.names import stage_file
-from store.errors import Error, Problem
+from store.errors import Error, Problem, refuse
 
 STAGE = "prepare"
 
@@ -38,21 +38,19 @@ def prepare(build: Build) -> None:
         "gold_isolation": _isolation(runtime.worker),
         "assertions_importable": _assertions(build, description),
     }
-    findings["backend_schema_alignment"] = [
-        *scheduler.result(definitions),
-        *backend_schema_alignment.check(list(build.objects.get(pack.tools)), description),
-    ]
-    if not findings["backend_schema_alignment"]:
+    defects = scheduler.result(definitions)
+    mismatches = backend_schema_alignment.check(list(build.objects.get(pack.tools)), description)
+    findings["backend_schema_alignment"] = [*defects, *mismatches]
+    if findings["backend_schema_alignment"]:
+        # A tool with no way to confirm breaks the policy too, which needs no probe to tell.
+        unconfirmable = [each for each in defects if each.problem.code == "missing_confirm_param"]
+        findings["confirmation_policy"] = unconfirmable or None
+    else:
         probes = scheduler.start(
             STAGE, ProbeCases(oracle(build), pack.cases, pack.tools, pack.confirmation, build.settings.seed)
         )
-        findings[representative.NAME] = _representatives(build, findings)
+        findings[representative.NAME] = _representatives(build, findings["assertions_importable"] or [])
         findings |= scheduler.result(probes)
-    else:
-        # A tool with no way to confirm breaks the policy too, which needs no probe to tell.
-        defects = scheduler.result(definitions)
-        unconfirmable = [each for each in defects if each.problem.code == "missing_confirm_param"]
-        findings["confirmation_policy"] = unconfirmable or None
     if pack.code.endpoint:
         findings["endpoint_conformance"] = scheduler.run(STAGE, CheckAttestation(oracle(build)))
     findings["timeout_wiring"] = scheduler.result(hang)
@@ -62,12 +60,10 @@ def prepare(build: Build) -> None:
 
 
 def _isolation(worker: str) -> list[Failure]:
+    if worker == "process":
+        return []
     cause, mend = "threads cannot give each episode fresh state", "Make it `process`."
-    return (
-        []
-        if worker == "process"
-        else [failure("process_worker_required_for_gold", "oracle_runtime.worker", cause, mend)]
-    )
+    return [failure("process_worker_required_for_gold", "oracle_runtime.worker", cause, mend)]
 
 
 def _assertions(build: Build, description: Description) -> list[Failure] | None:
@@ -83,34 +79,25 @@ def _assertions(build: Build, description: Description) -> list[Failure] | None:
     return None if error and error == description.backend_error else list(found)
 
 
-def _representatives(build: Build, findings: Findings) -> list[Failure] | None:
+def _representatives(build: Build, of_assertions: list[Failure]) -> list[Failure] | None:
     pack = prepared(build)
     if any(pack.findings.values()):
         return None
     if unresolved := [*pack.unresolved, *_crowded_categories(build)]:
         return [representative.unresolved_run(problem) for problem in unresolved]
     # A template whose assertions cannot run would only fail again, for the cause already given.
-    unusable = {each.facts.get("assertion") for each in findings["assertions_importable"] or ()}
-    if any(
-        each.problem.code == "assertions_import_failed" for each in findings["assertions_importable"] or ()
-    ):
+    if any(each.problem.code == "assertions_import_failed" for each in of_assertions):
         return None
-    return _generate_one_each(
-        build,
-        [
-            each
-            for each in pack.templates
-            if not unusable.intersection(pack.assertions[each.origin.template_id])
-        ],
-    )
+    unusable = {each.facts.get("assertion") for each in of_assertions}
+    sound = [each for each in pack.templates if unusable.isdisjoint(pack.assertions[each.origin.template_id])]
+    return _generate_one_each(build, sound)
 
 
 def _generate_one_each(build: Build, templates: list[Compiled]) -> list[Failure]:
     try:
-        pipeline = Pipeline(
-            build, expand_templates(build, STAGE, [(each, 1) for each in templates], budget=1), STAGE
-        )
-        stages = pipeline.surfaces, pipeline.traces, pipeline.failures, pipeline.replays
+        shards = expand_templates(build, STAGE, [(each, 1) for each in templates], budget=1)
+        made = Pipeline(build, shards, STAGE)
+        surfaces, traces, failures, replays = made.surfaces, made.traces, made.failures, made.replays
     except Error as error:
         # A template that stops a stage fails, and the others go on without it.
         ids = {template_place(each.origin.template_id): each.origin.template_id for each in templates}
@@ -118,14 +105,12 @@ def _generate_one_each(build: Build, templates: list[Compiled]) -> list[Failure]
             raise
         stopped = [representative.stopped(ids[problem.where], problem) for problem in error.problems]
         failed = {ids[problem.where] for problem in error.problems}
-        return stopped + _generate_one_each(
-            build, [each for each in templates if each.origin.template_id not in failed]
-        )
+        others = [each for each in templates if each.origin.template_id not in failed]
+        return stopped + _generate_one_each(build, others)
     get = build.objects.get
-    surfaces, traces, failures, replays = stages
     return [
         found
-        for shard in pipeline.shards
+        for shard in shards
         for found in representative.check(
             shard.template.origin.template_id,
             get(surfaces[shard])[0],
@@ -138,9 +123,8 @@ def _generate_one_each(build: Build, templates: list[Compiled]) -> list[Failure]
 
 def _crowded_categories(build: Build) -> Iterator[Problem]:
     budget = build.settings.task_generation.budget
-    for category, count in Counter(
-        each.category for each in prepared(build).templates if not each.is_reserved
-    ).most_common(1):
+    counts = Counter(each.category for each in prepared(build).templates if not each.is_reserved)
+    for category, count in counts.most_common(1):
         if count > budget:
             cause = f"is {budget}, but the category {category} has {count} templates"
             yield Problem("task_generation.tasks_per_category", cause, f"Make it at least {count}.")
@@ -164,4 +148,5 @@ def _conclude(build: Build, findings: Findings, n_assertions: int) -> None:
     }
     build.emit(STAGE, {stage_file("oracle_validation_report.json"): build.report(report)})
     if not report["gold_eligible"]:
-        raise Error(*list(problems(findings)) or [Problem("templates", "there is no template", "Write one.")])
+        refuse(problems(findings))
+        raise Error.at("templates", "there is no template", "Write one.")

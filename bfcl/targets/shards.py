@@ -33,8 +33,11 @@ class Shard:
     size: int
     surfaces: Ref[list[Surface]] | None = None  # Of paraphrases, which are not rendered.
 
-    def staged(self, records: dict["Shard", Ref[list[T]]]) -> Staged[T]:
+    def staged(self, records: "Records[T]") -> Staged[T]:
         return Staged(self.template.traits, self.tasks, records[self])
+
+
+Records = dict[Shard, Ref[list[T]]]  # What a stage made of each shard: one record a task.
 
 
 def space_of(build: Build, template: Compiled, budget: int) -> Space:
@@ -54,7 +57,13 @@ def expand_templates(
     for (template, count), name in zip(counts, rules, strict=True):
         for number, tasks in enumerate(chunks[name]):
             size = min(SHARD_SIZE, count - number * SHARD_SIZE)
-            shard = Shard(f"{name}#{number}", f"{template.category}#{number}", template, tasks, size)
+            shard = Shard(
+                name=f"{name}#{number}",
+                part=f"{template.category}#{number}",
+                template=template,
+                tasks=tasks,
+                size=size,
+            )
             rounds[template.category].setdefault(number, []).append(shard)
     return [shard for category in rounds.values() for part in category.values() for shard in part]
 
@@ -66,33 +75,31 @@ class Pipeline:
     build: Build
     shards: list[Shard]
     stage: str | None = None
-    rechecked: Callable[[], dict[Shard, Ref[list[Surface]]]] = dict
+    rechecked: Callable[[], Records[Surface]] = dict
 
     @cached_property
-    def surfaces(self) -> dict[Shard, Ref[list[Surface]]]:
+    def surfaces(self) -> Records[Surface]:
         plain = Pipeline(self.build, [shard for shard in self.shards if not shard.surfaces], self.stage)
         rendered = plain.each("render", lambda shard: Render(shard.template.wording, shard.tasks))
         return {shard: shard.surfaces or rendered[shard] for shard in self.shards}
 
     @cached_property
-    def final_surfaces(self) -> dict[Shard, Ref[list[Surface]]]:
+    def final_surfaces(self) -> Records[Surface]:
         """With the violations that only replay can show."""
         return self.surfaces | self.rechecked()
 
     @cached_property
-    def traces(self) -> dict[Shard, Ref[list[Trace]]]:
+    def traces(self) -> Records[Trace]:
         def rule(shard: Shard) -> DeriveTraces:
             inputs = shard.template.origin.template_id, shard.template.plan, shard.tasks
-            return (
-                DeriveDependentTraces(*inputs, oracle(self.build))
-                if shard.template.is_dependent
-                else DeriveTraces(*inputs)
-            )
+            if shard.template.is_dependent:
+                return DeriveDependentTraces(*inputs, oracle(self.build))
+            return DeriveTraces(*inputs)
 
         return self.each("expected_trace", rule)
 
     @cached_property
-    def failures(self) -> dict[Shard, Ref[list[Failures]]]:
+    def failures(self) -> Records[Failures]:
         pack, traces = prepared(self.build), self.traces
         return self.each(
             "schema_validation",
@@ -100,7 +107,7 @@ class Pipeline:
         )
 
     @cached_property
-    def replays(self) -> dict[Shard, Ref[list[Replay]]]:
+    def replays(self) -> Records[Replay]:
         traces, failures, spec = self.traces, self.failures, oracle(self.build)
         return self.each(
             "executable_replay", lambda shard: ReplayTasks(shard.staged(traces), failures[shard], spec)
@@ -131,3 +138,10 @@ def tabulate(
         parts.setdefault(shard.part, []).append(shard)
     made = build.scheduler.map(stage, {name: part(members) for name, members in parts.items()})
     return build.scheduler.start(stage, Assemble(list(made.values())))
+
+
+def tabulate_records(
+    build: Build, stage: str, records: Records[T], part: Callable[[list[Staged[T]]], Part[Any]]
+) -> Pending[File]:
+    """Start a table with a row for each of a stage's records."""
+    return tabulate(build, stage, records, lambda members: part([each.staged(records) for each in members]))

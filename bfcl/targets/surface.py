@@ -6,7 +6,7 @@ from bfcl.targets.consulting import Consultation
 from bfcl.targets.context import Build, node
 from bfcl.targets.pack import voice
 from bfcl.targets.profile import style
-from bfcl.targets.shards import Pipeline, Shard, tabulate
+from bfcl.targets.shards import Pipeline, Shard, tabulate_records
 from bfcl.targets.tasks import originals, paraphrases, pipeline
 from rules.canonical import Json, content_hash
 from rules.models.roles import Model
@@ -89,9 +89,7 @@ def surface_quality(build: Build) -> None:
     summing = build.scheduler.start(
         STAGE, QualityReport([shard.staged(assessed) for shard in assessed], terms)
     )
-    table = tabulate(
-        build, STAGE, assessed, lambda part: SurfaceValidatedTasks([each.staged(assessed) for each in part])
-    )
+    table = tabulate_records(build, STAGE, assessed, SurfaceValidatedTasks)
     files = {"surface_validated_tasks.parquet": table, "surface_quality_rejections.json": summing}
     build.emit(STAGE, {stage_file(name): file for name, file in files.items()})
     report = json.loads(build.objects.get(build.scheduler.result(summing).content))

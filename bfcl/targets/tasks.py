@@ -1,10 +1,19 @@
 """The stages from `expand` to `executable_replay`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from bfcl.targets.context import Build, node
 from bfcl.targets.pack import prepared, voice
-from bfcl.targets.shards import Pipeline, Shard, expand_templates, space_of, tabulate
+from bfcl.targets.shards import (
+    Pipeline,
+    Records,
+    Shard,
+    expand_templates,
+    space_of,
+    tabulate,
+    tabulate_records,
+)
 from bfcl.targets.variants import Paraphrases
 from rules.canonical import Json
 from rules.generate.executable_replay import ReplayValidatedTasks
@@ -17,8 +26,10 @@ from rules.generate.schema_validation import SchemaValidatedTraces
 from rules.generate.state_machine import ConversationPlans, Planned
 from rules.publish.held_out_reports import bindings_report
 from rules.publish.names import stage_file
-from store.digests import Ref
+from rules.tables import Part, Staged
 from store.errors import Problem, refuse
+
+T = TypeVar("T")
 
 
 @node
@@ -107,6 +118,23 @@ def render(build: Build) -> None:
         _list_plans(build, "render", pipeline(build).shards)
 
 
+def expected_trace(build: Build) -> None:
+    _list_records(build, "expected_trace", "expected_traces.parquet", pipeline(build).traces, ExpectedTraces)
+
+
+def schema_validation(build: Build) -> None:
+    stage, failures = "schema_validation", pipeline(build).failures
+    _list_records(build, stage, "schema_validated_traces.parquet", failures, SchemaValidatedTraces)
+
+
+def executable_replay(build: Build) -> None:
+    stage, made = "executable_replay", pipeline(build)
+    _list_records(build, stage, "replay_validated_tasks.parquet", made.replays, ReplayValidatedTasks)
+    if made.final_surfaces != made.surfaces:
+        _list_surfaces(build, stage, made.final_surfaces)
+        paraphrases(build).report(stage, _checked_variants(build))
+
+
 def _list_tasks(build: Build, stage: str, listed: list[Shard]) -> None:
     def part(members: list[Shard]) -> TaskInstances:
         return TaskInstances([Expanded(each.template.traits, each.tasks) for each in members])
@@ -123,42 +151,14 @@ def _list_plans(build: Build, stage: str, listed: list[Shard]) -> None:
     build.emit(stage, {stage_file("conversation_plans.parquet"): tabulate(build, stage, listed, part)})
 
 
-def _list_surfaces(build: Build, stage: str, surfaces: dict[Shard, Ref[list[Surface]]]) -> None:
-    def part(members: list[Shard]) -> RenderedConversations:
-        staged, spoken = [each.staged(surfaces) for each in members], voice(build)
-        return RenderedConversations(staged, spoken.language, spoken.system_prompt_id)
+def _list_surfaces(build: Build, stage: str, surfaces: Records[Surface]) -> None:
+    def part(staged: list[Staged[Surface]]) -> RenderedConversations:
+        return RenderedConversations(staged, voice(build).language, voice(build).system_prompt_id)
 
-    build.emit(stage, {stage_file("rendered_conversations.parquet"): tabulate(build, stage, surfaces, part)})
-
-
-def expected_trace(build: Build) -> None:
-    traces = pipeline(build).traces
-    table = tabulate(
-        build, "expected_trace", traces, lambda part: ExpectedTraces([each.staged(traces) for each in part])
-    )
-    build.emit("expected_trace", {stage_file("expected_traces.parquet"): table})
+    _list_records(build, stage, "rendered_conversations.parquet", surfaces, part)
 
 
-def schema_validation(build: Build) -> None:
-    failures = pipeline(build).failures
-    table = tabulate(
-        build,
-        "schema_validation",
-        failures,
-        lambda part: SchemaValidatedTraces([each.staged(failures) for each in part]),
-    )
-    build.emit("schema_validation", {stage_file("schema_validated_traces.parquet"): table})
-
-
-def executable_replay(build: Build) -> None:
-    replays = pipeline(build).replays
-    table = tabulate(
-        build,
-        "executable_replay",
-        replays,
-        lambda part: ReplayValidatedTasks([each.staged(replays) for each in part]),
-    )
-    build.emit("executable_replay", {stage_file("replay_validated_tasks.parquet"): table})
-    if (final := pipeline(build).final_surfaces) != pipeline(build).surfaces:
-        _list_surfaces(build, "executable_replay", final)
-        paraphrases(build).report("executable_replay", _checked_variants(build))
+def _list_records(
+    build: Build, stage: str, name: str, records: Records[T], part: Callable[[list[Staged[T]]], Part[Any]]
+) -> None:
+    build.emit(stage, {stage_file(name): tabulate_records(build, stage, records, part)})

@@ -48,9 +48,10 @@ def placed(build: Build, error: Error) -> list[Problem]:
         places = build.objects.get(prepared(build).places)
     problems = []
     for problem in error.problems:
-        subject = f"{problem.where}: " if problem.where.startswith(("template ", "case ", "tool ")) else ""
         if where := places.get(problem.where):
-            problem = msgspec.structs.replace(problem, where=where, cause=subject + problem.cause)
+            is_named = problem.where.startswith(("template ", "case ", "tool "))
+            cause = f"{problem.where}: {problem.cause}" if is_named else problem.cause
+            problem = msgspec.structs.replace(problem, where=where, cause=cause)
         problems.append(problem)
     return problems
 
@@ -82,5 +83,10 @@ def _completed(build: Build, stage: str) -> Completed:
     for action in actions:
         if action.subject:
             outputs.setdefault(action.subject, []).extend(action.record.outputs if action.record else ())
-    action_key = digest_of(encode([action.key for action in actions]))
-    return Completed(stage, action_key, outputs, produced, produced.get(TARGETS[stage].task_table or ""))
+    return Completed(
+        stage=stage,
+        action_key=digest_of(encode([action.key for action in actions])),
+        outputs=outputs,
+        produced=produced,
+        task_table=produced.get(TARGETS[stage].task_table or ""),
+    )

@@ -54,29 +54,31 @@ def replay(oracle: Episodes, tasks: Iterable[tuple[Traits, Task, Trace]]) -> dic
 def _compare(
     oracle: Episodes, task_id: str, operations: list[Operation], first: Attempt, second: Attempt
 ) -> Outcome:
-    calls = _calls_in(operations)
     if isinstance(first, Fault):
         return _failed(oracle, task_id, operations, first)
     if isinstance(second, Fault):
         return _failed(oracle, task_id, operations, second)
-    parts = {
-        "results": slice(1, 1 + calls),
-        "state": slice(1 + calls, 2 + calls),
-        "assertions": slice(2 + calls, -1),
-    }
-    for name, part in parts.items():
-        if first[part] != second[part]:
-            pair = [_decoded(first[part]), _decoded(second[part])]
-            is_state, played = name == "state", operations[: 1 + calls]
-            evidence = _state_difference(oracle, task_id, played) if is_state else {name: pair}
-            return Replay(reason="nondeterministic_replay", detail=f"{name} diverged"), evidence
-    results, verdicts = _decoded(first[parts["results"]]), first[parts["assertions"]]
+    state = 1 + _calls_in(operations)  # The places of the replies are those of `episode_of`.
+    results, verdicts = slice(1, state), slice(state + 1, -1)
+    if first[results] != second[results]:
+        return _diverged("results"), {"results": [_decoded(first[results]), _decoded(second[results])]}
+    if first[state] != second[state]:
+        return _diverged("state"), _state_difference(oracle, task_id, operations[:state])
+    if first[verdicts] != second[verdicts]:
+        pair = [_decoded(first[verdicts]), _decoded(second[verdicts])]
+        return _diverged("assertions"), {"assertions": pair}
+    return _judged(_decoded(first[results]), first[verdicts])
+
+
+def _diverged(part: str) -> Replay:
+    return Replay(reason="nondeterministic_replay", detail=f"{part} diverged")
+
+
+def _judged(results: list[Any], verdicts: list[bytes]) -> Outcome:
     if unmet := unmet_assertions([msgspec.json.decode(each, type=Verdict) for each in verdicts]):
         detail = "; ".join(f"{verdict.name}: {verdict.detail}" for verdict in unmet)
-        return Replay(reason="assertion_failed", detail=detail), {
-            "results": results,
-            "assertions": _decoded(verdicts),
-        }
+        evidence = {"results": results, "assertions": _decoded(verdicts)}
+        return Replay(reason="assertion_failed", detail=detail), evidence
     # Encoded again, since the backend's integer keys sort differently once they are text.
     return Replay([canonical(result) for result in results], [each.decode() for each in verdicts]), None
 

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import msgspec
 
@@ -27,6 +28,11 @@ from store.processes import Tethered
 
 MAX_REPLY = 256 << 20
 _IMPORTING = "importing the pack"
+
+
+class _Running(NamedTuple):
+    process: Tethered
+    control: socket.socket
 
 
 class ForkServer:
@@ -45,7 +51,7 @@ class ForkServer:
         self._watched = watched
         self._import_late = False
         self._sandbox = objects.draft()
-        self._running: tuple[Tethered, socket.socket] | None = None
+        self._running: _Running | None = None
         self._lock = threading.Lock()
         self._numbers = itertools.count(1)
         self._idle_folders: list[int] = []
@@ -80,21 +86,21 @@ class ForkServer:
         shutil.rmtree(self._sandbox, ignore_errors=True)
 
     def _fork(self, number: int, folder: int, channel: socket.socket) -> None:
-        for _ in range(2):
-            control = self._running[1] if self._running else self._start()
+        for _ in range(2):  # If a second server dies too, the session finds its channel closed.
+            control = self._running.control if self._running else self._start()
             with suppress(ConnectionError):
                 socket.send_fds(control, [COMMAND.pack(b"f", number, folder)], [channel.fileno()])
                 return
             self._stop()
 
     def _release(self, number: int, folder: int, is_busy: bool) -> None:
-        if is_busy and self._running:
-            with suppress(ConnectionError):
-                self._running[1].sendall(COMMAND.pack(b"k", number, folder))
-        elif not is_busy:
+        if not is_busy:
             with os.scandir(f"{self._sandbox}/work/{folder}") as entries:
                 is_clean = next(entries, None) is None
             self._idle_folders.append(folder if is_clean else self._empty_folder(folder))
+        elif self._running:
+            with suppress(ConnectionError):
+                self._running.control.sendall(COMMAND.pack(b"k", number, folder))
 
     def _empty_folder(self, number: int) -> int:
         shutil.rmtree(folder := self._sandbox / "work" / str(number), ignore_errors=True)
@@ -104,14 +110,9 @@ class ForkServer:
     def _start(self) -> socket.socket:
         control, theirs = socket.socketpair()
         with theirs:
+            setup = json.dumps(self._setup(theirs.fileno()))
             process = Tethered(
-                [
-                    sys.executable,
-                    "-B",
-                    "-P",
-                    f"{server.__path__[0]}/__main__.py",
-                    json.dumps(self._setup(theirs.fileno())),
-                ],
+                [sys.executable, "-B", "-P", f"{server.__path__[0]}/__main__.py", setup],
                 cwd=self._sandbox / "work" / str(self._empty_folder(0)),
                 env=self._environment(),
                 pass_fds=[theirs.fileno()],
@@ -119,7 +120,7 @@ class ForkServer:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )
-        self._running = process, control
+        self._running = _Running(process, control)
         try:
             can_fork = _Channel(control, self.seen).reply(self._spec.limits.import_timeout_s, _IMPORTING)
         except Fault as fault:
@@ -136,8 +137,8 @@ class ForkServer:
 
     def _stop(self) -> None:
         if self._running:
-            self._running[0].kill()
-            self._running[1].close()
+            self._running.process.kill()
+            self._running.control.close()
             self._running = None
 
     def _setup(self, control: int) -> dict[str, object]:

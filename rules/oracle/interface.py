@@ -115,11 +115,14 @@ class Oracle(Protocol):
 
 def doing(operation: Operation | str) -> str:
     """What to call an operation in a message."""
-    if isinstance(operation, Call | Assert):
-        return operation.name
-    return (
-        operation if isinstance(operation, str) else type(operation).__name__.lower().removesuffix("digest")
-    )
+    match operation:
+        case str():
+            return operation
+        case Call() | Assert():
+            return operation.name
+        case StateDigest():
+            return "state"
+    return type(operation).__name__.lower()
 
 
 def ask(session: Session, operation: Operation, kind: Any = Any) -> Any:

@@ -77,14 +77,8 @@ class _Session(ExitStack):
     def _do(self, operation: Operation) -> Any:
         match operation:
             case Describe():
-                listed = self._ask(operation, "GET", "tools")
-                tools = listed.get("tools") if isinstance(listed, dict) else None
-                found = (
-                    {"tools": sorted(map(str, tools))}
-                    if isinstance(tools, list)
-                    else {"backend_error": "/v1/tools lists no tools"}
-                )
-                return ask(self._assertions(), operation) | found
+                tools = self._tools(operation)
+                return ask(self._assertions(), operation) | tools
             case Reset():
                 return self._reset(operation)
             case Call():
@@ -100,6 +94,12 @@ class _Session(ExitStack):
                 )
                 return msgspec.json.decode(replies[-1])
         return self._delete(operation)
+
+    def _tools(self, describe: Describe) -> Json:
+        match self._ask(describe, "GET", "tools"):
+            case {"tools": list(tools)}:
+                return {"tools": sorted(map(str, tools))}
+        return {"backend_error": "/v1/tools lists no tools"}
 
     def _reset(self, reset: Reset) -> None:
         self._delete(reset)

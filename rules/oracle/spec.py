@@ -20,7 +20,12 @@ class Code(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, files: Ref[Tree], roles: dict[str, str]) -> "Code":
         return cls(
-            files, *map(roles.get, ("backend", "assertions", "fixtures", "endpoint", "endpoint_ca_bundle"))
+            files,
+            backend=roles.get("backend"),
+            assertions=roles.get("assertions"),
+            fixtures=roles.get("fixtures"),
+            endpoint=roles.get("endpoint"),
+            ca_bundle=roles.get("endpoint_ca_bundle"),
         )
 
 

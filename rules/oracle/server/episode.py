@@ -52,9 +52,8 @@ class Episode:
             missing = [name for name in _SYMBOLS if not callable(getattr(pack.backend, name, None))]
             described["missing_symbols"] = missing
             try:
-                described["tools"] = (
-                    [] if "list_tools" in missing else sorted(map(str, pack.backend.list_tools()))
-                )
+                tools = [] if "list_tools" in missing else pack.backend.list_tools()
+                described["tools"] = sorted(map(str, tools))
             except Exception as error:
                 described["backend_error"] = pack.explain(error)[0]
         return encoded(described)

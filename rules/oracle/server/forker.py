@@ -47,17 +47,20 @@ class Forker:
             self._children[pid] = (number, channel)
         else:
             try:
-                signal.set_wakeup_fd(-1)
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                for _, other in self._children.values():
-                    os.close(other)
-                os.close(self._control.fileno())
-                known = len(sys.modules)
-                self._begin(channel, folder)
-                if self._learns and len(sys.modules) > known:
-                    self._teach(list(sys.modules)[known:])
+                self._be_child(channel, folder)
             finally:
                 os._exit(0)
+
+    def _be_child(self, channel: int, folder: int) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for _, other in self._children.values():
+            os.close(other)
+        os.close(self._control.fileno())
+        known = len(sys.modules)
+        self._begin(channel, folder)
+        if self._learns and len(sys.modules) > known:
+            self._teach(list(sys.modules)[known:])
 
     def _teach(self, imported: list[str]) -> None:
         """A lazy import, as in `strptime`, costs more than an episode. Standard ones are safe to share."""
@@ -67,6 +70,7 @@ class Forker:
                 os.write(self._tidings, b" %s " % name.encode())
 
     def _learn(self, news: bytes) -> None:
+        """Each name has a space on either side. What lies between them is the numbers of signals."""
         for name in news.split(b" ")[1:-1:2]:
             with suppress(Exception):
                 importlib.import_module(name.decode())
