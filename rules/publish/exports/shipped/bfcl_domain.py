@@ -76,6 +76,7 @@ class Oracle:
             "clock": DOMAIN["clock"],
             "timeout_s": DOMAIN["limits"]["tool_timeout_s"],
             "watched": False,
+            "witness": False,
             "import_late": import_late,
         }
         (folder := self._sandbox / "work" / "0").mkdir(parents=True, exist_ok=True)
