@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -15,6 +14,8 @@ from store.rule import Rule, Work
 
 if TYPE_CHECKING:
     from rules.models.role_client import RoleClient
+
+_Keyed = Iterator[tuple[str, Question]]
 
 
 class Ask(Rule[list[Ref[Answers]]], frozen=True):
@@ -42,16 +43,12 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
             work.evidence["asked"] = sorted(new)
             with closing(RoleClient(self.model, self.prompt)) as client:
                 fresh = self._ask_all(work, client, self._among(work, keys, new))
-                self._judge_faults(
-                    work, client, fresh, (each for _, each in self._among(work, keys, answers))
-                )
+                self._check_faults(work, client, fresh, self._among(work, keys, answers))
             work.counts["model_requests"] += client.requests
             answers |= fresh
         return [work.put([answers[key] if key else None for key in shard]) for shard in keys]
 
-    def _among(
-        self, work: Work, keys: list[list[str | None]], wanted: Iterable[str]
-    ) -> Iterator[tuple[str, Question]]:
+    def _among(self, work: Work, keys: list[list[str | None]], wanted: Iterable[str]) -> _Keyed:
         """The questions with these keys, once each, reading one list at a time."""
         left = set(wanted)
         for ref, shard in zip(self.questions, keys, strict=True):
@@ -60,9 +57,7 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
                     left.remove(key)
                     yield key, question
 
-    def _ask_all(
-        self, work: Work, client: "RoleClient", questions: Iterator[tuple[str, Question]]
-    ) -> dict[str, Answer]:
+    def _ask_all(self, work: Work, client: "RoleClient", questions: _Keyed) -> dict[str, Answer]:
         def ask(key: str, question: Question) -> tuple[str, Answer]:
             answer = client.ask(question)
             if answer.is_final(is_fatal=self.is_fatal):
@@ -72,16 +67,17 @@ class Ask(Rule[list[Ref[Answers]]], frozen=True):
         jobs: Iterator[Callable[[], tuple[str, Answer]]] = (partial(ask, *each) for each in questions)
         return dict(as_completed(jobs, self.model.max_parallel_requests))
 
-    def _judge_faults(
-        self, work: Work, client: "RoleClient", fresh: dict[str, Answer], answered: Iterator[Question]
+    def _check_faults(
+        self, work: Work, client: "RoleClient", fresh: dict[str, Answer], answered: _Keyed
     ) -> None:
         """A refusal is borne unless the server refuses everything, which a repeated one is no sign of."""
         if self.is_fatal and (faults := [answer for answer in fresh.values() if answer.fault]):
             raise client.failure(f"gave no usable answer: {faults[0].detail}")
         refusals = {key: answer for key, answer in fresh.items() if answer.fault == "refused"}
-        if len(refusals) == len(fresh):
-            unexplained = [key for key in refusals if not work.replies.get(fault_key(key, "refused"))]
-            if unexplained and not any(map(client.still_takes, islice(answered, 1))):
+        unexplained = [key for key in refusals if not work.replies.get(fault_key(key, "refused"))]
+        if unexplained and len(refusals) == len(fresh):
+            _, earlier = next(answered, (None, None))
+            if not (earlier and client.still_takes(earlier)):
                 raise client.failure(f"gave no usable answer: {refusals[min(unexplained)].detail}")
         for key, answer in refusals.items():
             work.replies.put(fault_key(key, "refused"), msgspec.json.encode(answer))
