@@ -1,8 +1,8 @@
 """From YAML nodes to frozen structs, finding every mistake in one pass.
 
 A struct with `forbid_unknown_fields` refuses other keys. Any other struct lets them be, unless one is a
-near miss of a field that is absent: spelled nearly like it, or listed for it in the struct's class variable
-`mistaken_keys`. Null stands for an absent optional field.
+near miss of a field that is absent: spelled more like it than like any other, or listed for it in the
+struct's class variable `mistaken_keys`. Null stands for an absent optional field.
 """
 
 import json
@@ -124,7 +124,8 @@ class _Reader:
         for key, child in node.value.items():
             if key in known:
                 continue
-            if meant := closest(getattr(kind.cls, "mistaken_keys", {}).get(key, key), absent, _NEAR_MISS):
+            meant = getattr(kind.cls, "mistaken_keys", {}).get(key) or closest(key, known, _NEAR_MISS)
+            if meant in absent:
                 absent.remove(meant)
                 mend = f"Did you mean `{meant}`?"
             elif kind.forbid_unknown_fields:

@@ -110,7 +110,7 @@ def test_a_slot_that_no_placeholder_can_name_is_refused(starter):
 
 def test_what_has_no_effect_changes_no_row(starter):
     rows = starter.rows()
-    starter.append("manifest.yaml", "description_path: README.md")
+    starter.append("manifest.yaml", "description_path: README.md\nsystem_prompt_de: Hallo")
     starter.edit("validation_cases.yaml", "  tool: get_book\n", "  tool: get_book\n  coverage_path: a/b\n")
     starter.edit(TEMPLATES, "difficulty: easy", "difficulty: easy #1 priority")
     starter.edit(TEMPLATES, "book_id: {source", 'book_id: &book {filter: "title != 0", source')
