@@ -4,7 +4,8 @@ python           the interpreter's minor version
 library:<name>   a distribution's version
 module:<name>    whether a module can be imported
 path:<name>      the first file of that name on the import path
-file:<path>      any other file or directory
+file:<path>      any other file, or a directory's listing
+entry:<path>     that a directory is there, or where a link leads
 """
 
 import importlib.util
@@ -18,6 +19,8 @@ from store.digests import digest_of, digest_of_file, encode
 from store.toolchain import library_version
 
 _ABSENT = "absent"
+_KERNEL = ("/dev/", "/proc/", "/sys/")
+_STANDARD_LIBRARY = str(Path(os.__file__).parent)
 
 
 def python_path() -> list[str]:
@@ -30,13 +33,14 @@ def name_of(seen: str) -> str | None:
     """The name for what the server reported, or None if it is no input."""
     if seen.startswith("module:"):
         return seen.partition(".")[0]
+    if seen.startswith("entry:"):
+        return None if _is_of_installation(Path(seen.removeprefix("entry:"))) else seen
     with suppress(ValueError):
         seen = importlib.util.source_from_cache(seen)
     for folder in sorted(_import_path(), key=len, reverse=True):
         if seen.startswith(folder + "/"):
             return "path:" + seen.removeprefix(folder + "/")
-    standard_library = str(Path(os.__file__).parent)
-    return None if seen.startswith((standard_library + "/", "/dev/", "/proc/", "/sys/")) else f"file:{seen}"
+    return None if seen.startswith((_STANDARD_LIBRARY + "/", *_KERNEL)) else f"file:{seen}"
 
 
 def location(name: str) -> Path | None:
@@ -57,6 +61,8 @@ def observe(name: str) -> str:
     if kind == "module":
         return "present" if _can_import(rest) else _ABSENT
     try:
+        if kind == "entry":
+            return _entry(Path(rest))
         if (path := location(name)) and path.is_dir():
             return digest_of(encode(sorted(ascii(entry.name) for entry in path.iterdir())))
         return digest_of_file(path) if path and path.is_file() else _ABSENT
@@ -65,10 +71,22 @@ def observe(name: str) -> str:
 
 
 def has_changed(name: str, value: str, since_ns: int) -> bool:
-    """Whether a file that was observed to have this value has been written, made or removed since."""
+    """Whether what had this value has changed since. A file that was edited and reverted has."""
     if path := location(name):
         return path.stat().st_ctime_ns >= since_ns
-    return name.startswith(("path:", "file:")) and value != _ABSENT
+    return observe(name) != value
+
+
+def _entry(path: Path) -> str:
+    if path.is_symlink():
+        return digest_of(bytes(path.readlink()))
+    return "directory" if path.is_dir() else "other" if path.exists() else _ABSENT
+
+
+def _is_of_installation(path: Path) -> bool:
+    """Libraries resolve their own paths, which say nothing of a result and differ between machines."""
+    folders = map(Path, [*_import_path(), _STANDARD_LIBRARY, sys.executable, *_KERNEL])
+    return any(path.is_relative_to(folder) or folder.is_relative_to(path) for folder in folders)
 
 
 def _can_import(name: str) -> bool:

@@ -55,8 +55,10 @@ class Watch:
             except FileNotFoundError:
                 self._read(path)
                 raise
-            if stat.S_ISREG(status.st_mode):  # To look at a directory is not to read its listing.
+            if stat.S_ISREG(status.st_mode):
                 self._read(path)
+            else:
+                self._glance(path)
             return status
 
         _stand_in(name, watched)
@@ -99,6 +101,12 @@ class Watch:
     def _read(self, path: Any) -> None:
         if (name := _absolute(path)) and not (name + "/").startswith(self._sandbox):
             self._tell(name)
+
+    def _glance(self, path: Any) -> None:
+        """To look at a directory is not to read its listing. Those above the sandbox are on every path."""
+        folder = _absolute(path).rstrip("/") + "/"
+        if not (folder.startswith(self._sandbox) or self._sandbox.startswith(folder)):
+            self._tell(f"entry:{folder[:-1]}")
 
     def _write(self, *paths: Any) -> None:
         for name in map(_absolute, paths):

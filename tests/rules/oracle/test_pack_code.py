@@ -343,6 +343,28 @@ class TestDiscoveredInputs:
         project.build()
         assert results(project)["odd"] == [{"word": "old"}]
 
+    def test_where_a_link_leads_and_that_a_directory_is_there_are_inputs(self, tmp_path):
+        link, folder = tmp_path / "current", tmp_path / "folder"
+        folder.mkdir()
+        body = f"word = [os.path.isdir({str(folder)!r}), os.path.realpath({str(link)!r})[-2:]]"
+        project = tiny(tmp_path, body=body, words=["calm"])
+        for version in ("v1", "v2"):
+            (tmp_path / version).mkdir()
+        for is_there, version in [(True, "v1"), (True, "v2"), (False, "v2")]:
+            link.unlink(missing_ok=True)
+            link.symlink_to(version)
+            if not is_there:
+                folder.rmdir()
+            project.build()
+            assert results(project) == {"calm": [{"word": [is_there, version]}]}
+
+    def test_code_that_resolves_its_own_path_discovers_nothing_of_this_machine(self, tmp_path):
+        project = tiny(tmp_path, top="import blake3; [*map(os.path.realpath, (__file__, blake3.__file__))]")
+        with open_store(project.store) as store:
+            steps = store.objects.get(store.runs.get(project.build().run_id).trace)
+        kinds = {name.partition(":")[0] for step in steps for name in step.record.discovered}
+        assert kinds == {"python", "path"}
+
     def test_installing_a_missing_module_clears_the_failure(self, tmp_path, monkeypatch):
         (tmp_path / "lib").mkdir()
         monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"), prepend=os.pathsep)
