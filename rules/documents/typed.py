@@ -63,6 +63,11 @@ def parse_assignment(word: str) -> tuple[str, Node]:
 
 _type_info: Callable[[Any], types.Type] = cache(types.type_info)
 _WRONG = object()
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/]*(?=@)|(?<=\?)[\w-]+=.*")  # Where a URL may hold a key.
+
+
+def _quoted(node: Node) -> str:
+    return f"`{_URL_CREDENTIALS.sub('...', str(node.typed)):.60}`"
 
 
 class _Reader:
@@ -79,7 +84,7 @@ class _Reader:
         for choice in choices(kind):
             if (value := self._attempt(node, choice, path)) is not _WRONG:
                 return value
-        found = "empty" if node.value is None else _NOUNS.get(type(node.value)) or f"`{node.typed!s:.60}`"
+        found = "empty" if node.value is None else _NOUNS.get(type(node.value)) or _quoted(node)
         self.problems.append(
             Problem(node.where, f"{path or self._whole} cannot be {found}", _mend(node, kind))
         )

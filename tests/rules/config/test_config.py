@@ -72,6 +72,7 @@ def test_all_mistakes_come_in_one_pass_with_their_lines(load):
     ("text", "cause"),
     [
         ("expt_name: a/b", "expt_name cannot be"),
+        ("semantic_deduplication_config: {base_url: 'http://me:pw@h/v1?key=k'}", r"`http://\.+@h/v1\?\.+`"),
         ("random_seed: true", "random_seed cannot be"),
         ("random_seed: '5'", "random_seed cannot be"),
         ("random_seed: 1\nrandom_seed: 2", "is repeated"),
