@@ -65,7 +65,7 @@ def observe(name: str) -> str:
             return _entry(Path(rest))
         if (path := location(name)) and path.is_dir():
             return digest_of(encode(sorted(ascii(entry.name) for entry in path.iterdir())))
-        return digest_of_file(path) if path and path.is_file() else _ABSENT
+        return "+".join(map(digest_of_file, _with_log(path))) if path and path.is_file() else _ABSENT
     except OSError:
         return "unreadable"
 
@@ -73,8 +73,16 @@ def observe(name: str) -> str:
 def has_changed(name: str, value: str, since_ns: int) -> bool:
     """Whether what had this value has changed since. A file that was edited and reverted has."""
     if path := location(name):
-        return path.stat().st_ctime_ns >= since_ns
+        return any(each.stat().st_ctime_ns >= since_ns for each in _with_log(path))
     return observe(name) != value
+
+
+def _with_log(path: Path) -> list[Path]:
+    """An SQLite database's newest rows may be only in its write-ahead log, which readers leave empty."""
+    with suppress(OSError):
+        if (log := Path(f"{path}-wal")).stat().st_size:
+            return [path, log]
+    return [path]
 
 
 def _entry(path: Path) -> str:

@@ -46,4 +46,5 @@ def _defaulting(real: Callable[..., Any], position: int, present: Callable[[], A
 def _replace(kind: type, name: str, method: Callable[..., Any]) -> None:
     """In the type itself, which refuses `setattr`. A subclass in its place would fail `isinstance`."""
     (attributes,) = gc.get_referents(vars(kind))
+    attributes[f"_real_{name}"] = attributes.get(name)  # Kept alive: the interpreter may have cached it.
     attributes[name] = classmethod(method)

@@ -330,6 +330,18 @@ class TestDiscoveredInputs:
             project.build()
             assert results(project) == {"calm": [{"word": version}]}
 
+    def test_rows_that_are_still_in_a_write_ahead_log_are_inputs(self, tmp_path):
+        data = tmp_path / "rates.db"
+        connect = f"sqlite3.connect('{data.as_uri()}?mode=ro', uri=True)"
+        body = f"(word,) = {connect}.execute('pragma user_version').fetchone()"
+        project = tiny(tmp_path, top="import sqlite3", body=body, words=["calm"])
+        with closing(sqlite3.connect(data)) as database:
+            database.execute("pragma journal_mode = wal")
+            for version in (1, 2):
+                database.execute(f"pragma user_version = {version}")
+                assert project.run("build").returncode == 0
+                assert results(project) == {"calm": [{"word": version}]}
+
     def test_an_outside_file_edited_in_mid_build_and_reverted_leaves_no_stale_result(self, tmp_path):
         (data := tmp_path / "rate").write_text("old")
         project = tiny(tmp_path, body=f"word = open({str(data)!r}).read()")
