@@ -7,6 +7,7 @@ pyarrow is imported where it is used: the gate shares these modules and writes n
 """
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
@@ -70,6 +71,19 @@ def write_rows(objects: Objects, columns: Columns, rows: list[Json]) -> File:
 
     schema = arrow_schema(columns)
     return write_table(objects, schema, [pa.Table.from_pylist(rows, schema)])
+
+
+class ByTask:
+    """Narrow columns of a table, `task_id` among them. They stay in Arrow until rows are taken."""
+
+    def __init__(self, path: Path, columns: list[str]) -> None:
+        import pyarrow.parquet as pq
+
+        self._table = pq.ParquetFile(path).read(columns)
+        self._places = {task_id: place for place, task_id in enumerate(self._table["task_id"].to_pylist())}
+
+    def take(self, task_ids: Iterable[str]) -> Any:
+        return self._table.take([self._places[task_id] for task_id in task_ids])
 
 
 def schema_fingerprint(schema: Any) -> str:

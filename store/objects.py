@@ -11,7 +11,7 @@ import msgspec
 
 from store.digests import Digest, Ref, decode, digest_of, digest_of_file, encode, refs_in
 from store.disk import flush, move_into_place, unique_name, write_whole
-from store.errors import FAILURE, Error
+from store.trust import forged
 
 T = TypeVar("T")
 
@@ -82,8 +82,7 @@ class Objects:
         try:
             return self.put(Tree(dict(sorted(files.items()))))
         except ValueError as error:  # Rules name their own files, so a remote's record gave this one.
-            mend = "Replace it with `bfcl build --check --push`, and find out who can write to the remote."
-            raise Error.at("a cached result", str(error), mend, status=FAILURE) from None
+            raise forged("a cached result", str(error)) from None
 
     def draft(self) -> Path:
         """Where to write something too large for memory, to `adopt` it afterwards."""

@@ -19,6 +19,12 @@ def least_trusted(*origins: Origin) -> Origin:
     return max(origins, key=ORIGINS.index)
 
 
+def forged(where: str, cause: str) -> Error:
+    """A cached result that no rule could have made, so a remote's record gave it."""
+    mend = "Replace it with `bfcl build --check --push`, and find out who can write to the remote."
+    return Error.at(where, cause, mend, status=FAILURE)
+
+
 def distrusted_cache(path: object) -> Error:
     """A portable cache of replies only grows, and wins over the store, so it cannot be passed over."""
     cause = f"holds answers that were taken from a remote without {KEY_VARIABLE}"

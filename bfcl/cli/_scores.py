@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from bfcl.cli._terminal import out, out_table, say
+from bfcl.cli._terminal import out, out_table, say, say_note
 
 if TYPE_CHECKING:
     from bfcl.api.evaluate import EvalResult
@@ -83,7 +83,7 @@ def _details(candidate: "Aggregate") -> Iterator[str]:
 
 def conclude(result: "EvalResult") -> None:
     for hint in _hints(result.candidates):
-        say(hint, label="note:", color="yellow")
+        say_note(hint)
     partial = " (partial)" if result.partial else ""
     what = f"{result.task_count:,} tasks{partial}, {result.mode} mode, {result.protocol} protocol"
     work = f"{result.model_requests:,} model requests, {result.oracle_episodes:,} oracle episodes"
@@ -119,7 +119,7 @@ def _show_unscored(result: "EvalResult") -> None:
             say(f"  {count:,} × {text}")
         for status, hint in _ERROR_HINTS.items():
             if any(f": HTTP {status}:" in text for text in each.errors):
-                say(hint, label="note:", color="yellow")
+                say_note(hint)
     for entry in result.held_out:
         if (private := entry["held_out"])["unscored"]:
             reasons = ", ".join(private["unscored_reasons"])

@@ -25,6 +25,14 @@ def say(text: str, *, label: str = "", color: str | None = None) -> None:
     click.echo((click.style(label, fg=color, bold=True) + " " if label else "") + printable(text), err=True)
 
 
+def say_warning(text: str) -> None:
+    say(text, label="warning:", color="yellow")
+
+
+def say_note(text: str) -> None:
+    say(text, label="note:", color="yellow")
+
+
 def out(text: str) -> None:
     click.echo(printable(text))
 

@@ -10,7 +10,7 @@ import click
 import bfcl
 from bfcl.api.build import BuildFailed, BuildResult
 from bfcl.cli import _completion, _options
-from bfcl.cli._terminal import complain, out, out_json, progress_bars, say, say_moved
+from bfcl.cli._terminal import complain, out, out_json, progress_bars, say, say_moved, say_note, say_warning
 from rules.documents.nodes import Node
 from store.errors import FAILURE, Error
 
@@ -99,9 +99,9 @@ def _build(config: str, target: str | None, options: dict[str, Any], as_json: bo
         status = error.status
         complain(error)
     for warning in result.warnings:
-        say(warning, label="warning:", color="yellow")
+        say_warning(warning)
     for note in result.notes:
-        say(note, label="note:", color="yellow")
+        say_note(note)
     if result.status != "failed":
         _summarize(result)
     if result.pushed:
@@ -138,7 +138,7 @@ def _dry_run(config: str, target: str | None, options: dict[str, Any], as_json: 
         config, target, **{key: options[key] for key in ("overrides", "jobs", "store", "remote")}
     )
     for warning in forecast.warnings:
-        say(warning, label="warning:", color="yellow")
+        say_warning(warning)
     if as_json:
         out_json(forecast)
     else:

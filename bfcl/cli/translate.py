@@ -6,7 +6,7 @@ import click
 
 import bfcl
 from bfcl.cli import _options
-from bfcl.cli._terminal import out_json, progress_bars, say, say_moved
+from bfcl.cli._terminal import out_json, progress_bars, say, say_moved, say_note, say_warning
 from rules.documents.typed import parse_assignment
 
 
@@ -26,7 +26,7 @@ def command(words: tuple[str, ...], config: str, as_json: bool, **options: Any) 
     with progress_bars() as progress:
         result = bfcl.translate(config, overrides=overrides, progress=progress, **options)
     for warning in result.warnings:
-        say(warning, label="warning:", color="yellow")
+        say_warning(warning)
     size = f"{result.rows:,} rows, {result.units:,} fields, {result.distinct_texts:,} distinct texts"
     requests = f"{result.model_requests:,} model requests"
     if result.status == "dry_run":
@@ -39,11 +39,7 @@ def command(words: tuple[str, ...], config: str, as_json: bool, **options: Any) 
         (result.untranslated_texts, "came back untranslated"),
     ):
         if count:
-            say(
-                f"{count:,} texts {what}: see stage_cache/quality_metrics.parquet.",
-                label="note:",
-                color="yellow",
-            )
+            say_note(f"{count:,} texts {what}: see stage_cache/quality_metrics.parquet.")
     if result.pushed:
         say_moved("Pushed", result.pushed)
     if as_json:

@@ -4,7 +4,7 @@ import click
 
 import bfcl
 from bfcl.cli import _options
-from bfcl.cli._terminal import out_json, progress_bars, say
+from bfcl.cli._terminal import out_json, progress_bars, say, say_note
 
 
 @click.command("verify")
@@ -22,10 +22,6 @@ def command(directory: str, rebuild: bool, jobs: int | None, store: str | None, 
         work = f"{rebuilt.actions:,} actions run, {rebuilt.oracle_episodes:,} episodes"
         say(f"{rebuilt.files:,} files with the same hashes ({work})", label="Rebuilt", color="green")
         if not rebuilt.is_same_program:
-            say(
-                "Another version of bfcl made it, so checkpoints were not compared.",
-                label="note:",
-                color="yellow",
-            )
+            say_note("Another version of bfcl made it, so checkpoints were not compared.")
     if as_json:
         out_json(verified)

@@ -6,7 +6,7 @@ from bfcl.targets.context import Build, node
 from rules.generate.prepare import Prepare, Prepared
 from rules.generate.wording import SurfaceSettings, Voice
 from rules.oracle.spec import Code, Limits, OracleSpec
-from store.errors import FAILURE, Error
+from store.trust import forged
 
 
 @node
@@ -20,9 +20,7 @@ def prepared(build: Build) -> Prepared:
     )
     made = build.scheduler.run("prepare", Prepare(build.request.pack, settings))
     if not _is_of_pack(made.code, build):
-        cause = "its cached result names code that is not in the pack"
-        mend = "Replace it with `bfcl build --check --push`, and find out who can write to the remote."
-        raise Error.at("prepare", cause, mend, status=FAILURE)
+        raise forged("prepare", "its cached result names code that is not in the pack")
     return made
 
 

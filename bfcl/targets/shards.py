@@ -14,6 +14,7 @@ from rules.generate.prepare import Compiled
 from rules.generate.render import Render, Surface
 from rules.generate.schema_validation import Failures, ValidateSchemas
 from rules.generate.tasks import Task
+from rules.grouping import grouped
 from rules.publish.rows import Replayed
 from rules.tables import Assemble, Part, Staged
 from store.digests import Ref
@@ -133,9 +134,7 @@ def tabulate(
     build: Build, stage: str, shards: Iterable[Shard], part: Callable[[list[Shard]], Part[Any]]
 ) -> Pending[File]:
     """Start a table with the rows of these shards."""
-    parts: dict[str, list[Shard]] = {}
-    for shard in shards:
-        parts.setdefault(shard.part, []).append(shard)
+    parts = grouped(shards, lambda shard: shard.part)
     made = build.scheduler.map(stage, {name: part(members) for name, members in parts.items()})
     return build.scheduler.start(stage, Assemble(list(made.values())))
 

@@ -24,6 +24,7 @@ from rules.generate.prepare import Compiled
 from rules.generate.render import RenderedConversations, Surface
 from rules.generate.schema_validation import SchemaValidatedTraces
 from rules.generate.state_machine import ConversationPlans, Planned
+from rules.grouping import grouped
 from rules.publish.held_out_reports import bindings_report
 from rules.publish.names import stage_file
 from rules.tables import Part, Staged
@@ -41,9 +42,7 @@ def shards(build: Build) -> list[Shard]:
         if not each.is_reserved
     }
     sizes = build.scheduler.map("expand", measures)
-    categories: dict[str, list[Compiled]] = {}
-    for template in templates:
-        categories.setdefault(template.category, []).append(template)
+    categories = grouped(templates, lambda template: template.category)
     counts: list[tuple[Compiled, int]] = []
     problems: list[Problem] = []
     for category, members in categories.items():

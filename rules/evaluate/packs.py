@@ -26,7 +26,7 @@ FindSnapshot = Callable[[str, Objects], Snapshot | None]  # From a pack's hash, 
 
 # The gate has shown that these steps are quick, so a limit need only end a hang, even on a busy machine.
 _PATIENCE_S = 60.0
-_ROLES = {  # By the key of a generation config that can name the file.
+_ROLES = {  # Those that a generation config can move, by their keys in pack_paths.json.
     "fixtures_path": "fixtures",
     "templates_path": "templates",
     "validation_cases_path": "validation_cases",

@@ -15,6 +15,7 @@ from rules.generate import tasks as generated
 from rules.publish.checkpoints import file_hash
 from rules.publish.names import MANIFEST, stage_file
 from rules.statuses import SOURCE
+from rules.tables import ByTask
 from store.errors import Error
 
 ROW = [*Labels.__struct_fields__, "messages", "tools", "call_order", "call_order_prefix"]
@@ -63,11 +64,11 @@ class Source:
     def tasks(self, task_ids: list[str], *, with_fields: bool) -> Iterator[Task]:
         """These tasks, in order of publication, a batch in memory at a time."""
         wanted = set(task_ids)
-        instances = _Instances(self.directory / INSTANCES) if with_fields else None
+        instances = ByTask(self.directory / INSTANCES, _INSTANCE) if with_fields else None
         for batch in batches(self.table, ROW):
             if not (rows := [row for row in batch if row["task_id"] in wanted]):
                 continue
-            bound = instances.take([row["task_id"] for row in rows]) if instances else {}
+            bound = _bound(instances, rows) if instances else {}
             for row in rows:
                 script, traits = self.templates[row["template_id"]]
                 fields = generated.task_fields(traits, bound[row["task_id"]]) if instances else None
@@ -99,16 +100,10 @@ def source_summary(source: Source) -> Json:
     }
 
 
-class _Instances:
-    """The values that each task's slots were bound to. They stay in Arrow until they are taken."""
-
-    def __init__(self, path: Path) -> None:
-        self._table = pq.ParquetFile(path).read(_INSTANCE)
-        self._places = {each: number for number, each in enumerate(self._table["task_id"].to_pylist())}
-
-    def take(self, task_ids: list[str]) -> dict[str, generated.Task]:
-        rows = self._table.take([self._places[each] for each in task_ids]).to_pylist()
-        return {row["task_id"]: _instance(row) for row in rows}
+def _bound(instances: ByTask, rows: list[Json]) -> dict[str, generated.Task]:
+    """The values that these tasks' slots were bound to."""
+    taken = instances.take(row["task_id"] for row in rows).to_pylist()
+    return {row["task_id"]: _instance(row) for row in taken}
 
 
 def _instance(row: Json) -> generated.Task:

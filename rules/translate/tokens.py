@@ -7,10 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
-
 from rules.canonical import canonical
 from rules.config.consistency import entries
+from rules.tables import ByTask
 from rules.translate.fields import batches
 
 TOKENS_CONTRACT = "bfcl-protected-tokens/1.0"
@@ -22,12 +21,16 @@ class Tokens:
     """`instances` is the publication's table of tasks, which has their slots."""
 
     def __init__(self, instances: Path) -> None:
-        self._slots = pq.read_table(instances, columns=["task_id", "slots_initial", "slot_updates"])
-        self._places = {task_id: place for place, task_id in enumerate(self._slots["task_id"].to_pylist())}
+        self._slots = ByTask(instances, ["task_id", "slots_initial", "slot_updates"])
 
     def by_row(self, batch: Any) -> list[set[str]]:
-        bound = self._slots.take([self._places[task_id] for task_id in batch["task_id"].to_pylist()])
-        columns = batch["expected_tool_calls"], batch["fixture_refs"], *bound.columns[1:]
+        bound = self._slots.take(batch["task_id"].to_pylist())
+        columns = (
+            batch["expected_tool_calls"],
+            batch["fixture_refs"],
+            bound["slots_initial"],
+            bound["slot_updates"],
+        )
         return list(map(_of_row, *(each.to_pylist() for each in columns)))
 
     def of_all(self, table: Path) -> set[str]:
